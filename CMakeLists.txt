@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/runnel.h version_line REGEX "#define RN_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(runnel VERSION ${version} LANGUAGES C)
+
+option(RUNNEL_WERROR "Treat warnings as errors" OFF)
+option(RUNNEL_CLI "Build the runnel command" ON)
+option(RUNNEL_PYTHON "Build the Python extension" OFF)
+option(RUNNEL_TESTS "Build the C tests, which need cmocka" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wno-missing-field-initializers $<$<BOOL:${RUNNEL_WERROR}>:-Werror>)
+
+add_subdirectory(src)
+
+if(RUNNEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

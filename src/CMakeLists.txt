@@ -1,0 +1,22 @@
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_library(runnel_objects OBJECT ${sources})
+target_include_directories(runnel_objects PRIVATE . ../include)
+# Fused multiply-adds are written out where wanted: results must not depend on the compiler.
+target_compile_options(runnel_objects PRIVATE -ffp-contract=off -fno-math-errno)
+
+# A back end adds its own compile options and generated sources.
+include(cpu/build.cmake OPTIONAL)
+include(gpu/build.cmake OPTIONAL)
+
+add_library(runnel_static STATIC $<TARGET_OBJECTS:runnel_objects>)
+add_library(runnel SHARED $<TARGET_OBJECTS:runnel_objects>)
+set_target_properties(runnel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+foreach(library runnel runnel_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME runnel
+                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()

@@ -1,0 +1,9 @@
+/* gpu.h: the GPU back ends, which are one shared layer over a thin driver for each API. */
+#ifndef RN_GPU_GPU_H
+#define RN_GPU_GPU_H
+
+#include "plan/backend.h"
+
+extern const rn_device_kind rn_cuda_kind, rn_opencl_kind;
+
+#endif

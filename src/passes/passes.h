@@ -1,0 +1,25 @@
+/* passes.h: rewrites a lowered graph into the form that back ends run fastest. */
+#ifndef RN_PASSES_PASSES_H
+#define RN_PASSES_PASSES_H
+
+#include "graph/graph.h"
+
+/* How float tensors between steps are stored. Graph inputs and outputs always keep their types. */
+typedef enum {
+    RN_STORE_AS_DECLARED,
+    RN_STORE_WIDE, /* 16-bit floats become float32, for devices that compute only in that */
+    RN_STORE_HALF, /* float32 activations become float16 */
+} rn_storage;
+
+typedef struct {
+    rn_storage storage;
+} rn_pass_options;
+
+/* No fused node has more inputs than this, so that any kernel can bind them all. */
+#define RN_MAX_FUSED_INPUTS 12
+
+/* Takes a tidy graph and leaves a tidy one with the same inputs and outputs, in which no quantize
+ * or dequantize node depends on an input. Evaluates no large constant. */
+rn_status rn_optimize(rn_graph *graph, const rn_pass_options *options);
+
+#endif

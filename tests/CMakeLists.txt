@@ -1,0 +1,17 @@
+find_package(cmocka CONFIG REQUIRED)
+
+# Each tests/c/**/test_*.c is a cmocka program. The other C files there are shared support code.
+file(GLOB_RECURSE programs CONFIGURE_DEPENDS c/test_*.c)
+file(GLOB_RECURSE support CONFIGURE_DEPENDS c/*.c)
+list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
+
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC c ../src)
+target_link_libraries(test_support PUBLIC runnel_static m ${CMOCKA_LIBRARIES})
+
+foreach(program ${programs})
+  get_filename_component(name ${program} NAME_WE)
+  add_executable(${name} ${program})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
