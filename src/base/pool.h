@@ -15,11 +15,12 @@ typedef void rn_task(void *context, size_t index, int thread);
 /* The cores that this process may use, given its affinity and its container's quota. */
 int rn_usable_cores(void);
 
-/* `threads` counts the caller, so 1 starts none. On failure *out is NULL. */
+/* `threads` counts the caller. Workers start with the first loop that can use them, and again in
+ * the child of a fork. On failure *out is NULL. */
 rn_status rn_pool_new(int threads, rn_pool **out);
 
 /* Calls task(context, i, thread) once for each i < count, in any order, and returns when all have
- * ended. Never allocates. */
+ * ended. Allocates nothing but the workers. */
 void rn_pool_run(rn_pool *pool, size_t count, rn_task *task, void *context);
 
 void rn_pool_free(rn_pool *pool); /* accepts NULL */

@@ -1,0 +1,314 @@
+/* pool.c: worker threads that share out a loop.
+ *
+ * Each thread owns a contiguous share of the iterations, so that consecutive loops over the same
+ * data find it in the same core's cache. A thread that runs out takes iterations from the far end
+ * of the others' shares. The caller never waits for a worker that has not joined, so a worker that
+ * is asleep or without a core only costs its help. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for sched_getaffinity */
+
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    CACHE_LINE = 64,
+    MAX_THREADS = 1024,
+    PAUSES_PER_YIELD = 128,
+    SPIN_MICROSECONDS = 1000, /* longer than most steps that run on one thread */
+    PATH_BYTES = 1024,
+};
+
+/* The gate holds a loop's number, whether workers may still join it, and how many are inside. */
+enum { GATE_INSIDE = MAX_THREADS - 1, GATE_OPEN = MAX_THREADS, GATE_LOOP = 2 * MAX_THREADS };
+
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_ptrdiff_t unclaimed;
+    size_t first;      /* the owner goes up from here */
+    atomic_size_t end; /* and the others come down from here */
+    rn_pool *pool;
+    pthread_t thread;
+} share;
+
+struct rn_pool {
+    _Alignas(CACHE_LINE) atomic_uint gate;
+    rn_task *task;
+    void *context;
+    atomic_bool stopping;
+
+    _Alignas(CACHE_LINE) atomic_int sleepers;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    int threads;
+    int workers;         /* how many were started */
+    unsigned started_in; /* the `process_epoch` in which they were; 0 for never */
+    share shares[];
+};
+
+/* Changes in the child of a fork, which inherits pools but not their threads. */
+static atomic_uint process_epoch = 1;
+
+static void enter_new_epoch(void)
+{
+    atomic_fetch_add(&process_epoch, 1);
+}
+
+static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, enter_new_epoch);
+}
+
+/* Reads up to two numbers from the start of a file, and returns how many there were. */
+static int read_numbers(const char *folder, const char *name, long long numbers[2])
+{
+    char text[PATH_BYTES + 64];
+    snprintf(text, sizeof text, "%s/%s", folder, name);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return 0;
+    int count = 0;
+    for (char *at = fgets(text, sizeof text, file), *end; at && count < 2; at = end, count++) {
+        numbers[count] = strtoll(at, &end, 10);
+        if (end == at)
+            break;
+    }
+    fclose(file);
+    return count;
+}
+
+/* The cores that one control group allows, in either version of the interface. */
+static int64_t group_quota(const char *folder)
+{
+    long long limit[2], period[2];
+    if (read_numbers(folder, "cpu.max", limit) != 2) {
+        if (!read_numbers(folder, "cpu.cfs_quota_us", limit) ||
+            !read_numbers(folder, "cpu.cfs_period_us", period))
+            return MAX_THREADS;
+        limit[1] = period[0];
+    }
+    return limit[0] > 0 && limit[1] > 0 ? rn_ceil_div(limit[0], limit[1]) : MAX_THREADS;
+}
+
+/* The tightest quota of a group and its ancestors. */
+static int64_t inherited_quota(const char *root, const char *group)
+{
+    char folder[PATH_BYTES];
+    snprintf(folder, sizeof folder, "%s%s", root, group);
+    int64_t cores = group_quota(folder);
+    for (char *slash; (slash = strrchr(folder + strlen(root), '/'));) {
+        *slash = '\0';
+        cores = rn_min_i64(cores, group_quota(folder));
+    }
+    return cores;
+}
+
+static int64_t container_quota(void)
+{
+    int64_t cores = MAX_THREADS;
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    if (!groups)
+        return cores;
+    for (char line[PATH_BYTES / 2]; fgets(line, sizeof line, groups);) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *group = strchr(line, '/');
+        if (group && strstr(line, "::/"))
+            cores = rn_min_i64(cores, inherited_quota("/sys/fs/cgroup", group));
+        else if (group && (strstr(line, ":cpu,") || strstr(line, "cpu:/")))
+            cores = rn_min_i64(cores, inherited_quota("/sys/fs/cgroup/cpu", group));
+    }
+    fclose(groups);
+    return cores;
+}
+
+int rn_usable_cores(void)
+{
+    int64_t cores = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        cores = CPU_COUNT(&allowed);
+#endif
+    return (int)rn_clamp_i64(cores, 1, container_quota());
+}
+
+/* One turn of a busy wait. Now and then it offers the core to the thread that it may be waiting
+ * for, and says so. */
+static bool relax(unsigned *turns)
+{
+    if (++*turns % PAUSES_PER_YIELD == 0) {
+        sched_yield();
+        return true;
+    }
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+    return false;
+}
+
+static int64_t microseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static bool claim(share *from)
+{
+    return atomic_load_explicit(&from->unclaimed, memory_order_relaxed) > 0 &&
+           atomic_fetch_sub_explicit(&from->unclaimed, 1, memory_order_relaxed) > 0;
+}
+
+static void run_iterations(rn_pool *pool, int thread)
+{
+    rn_task *task = pool->task;
+    void *context = pool->context;
+    share *own = &pool->shares[thread];
+    for (size_t index = own->first; claim(own); index++)
+        task(context, index, thread);
+    for (int i = 1; i < pool->threads; i++) {
+        share *other = &pool->shares[(thread + i) % pool->threads];
+        while (claim(other))
+            task(context, atomic_fetch_sub(&other->end, 1) - 1, thread);
+    }
+}
+
+static bool has_news(rn_pool *pool, unsigned last_loop)
+{
+    return atomic_load(&pool->gate) / GATE_LOOP != last_loop || atomic_load(&pool->stopping);
+}
+
+static void wait_for_news(rn_pool *pool, unsigned last_loop)
+{
+    int64_t deadline = microseconds() + SPIN_MICROSECONDS;
+    for (unsigned turns = 0; !relax(&turns) || microseconds() < deadline;)
+        if (has_news(pool, last_loop))
+            return;
+
+    pthread_mutex_lock(&pool->mutex);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (!has_news(pool, last_loop))
+        pthread_cond_wait(&pool->wake, &pool->mutex);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static void *work(void *argument)
+{
+    share *own = argument;
+    rn_pool *pool = own->pool;
+    while (!atomic_load(&pool->stopping)) {
+        unsigned gate = atomic_load(&pool->gate);
+        if (gate & GATE_OPEN) {
+            if (!atomic_compare_exchange_weak(&pool->gate, &gate, gate + 1))
+                continue;
+            run_iterations(pool, (int)(own - pool->shares));
+            atomic_fetch_sub(&pool->gate, 1);
+        }
+        wait_for_news(pool, gate / GATE_LOOP);
+    }
+    return NULL;
+}
+
+static void wake_workers(rn_pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static bool has_started(const rn_pool *pool)
+{
+    return pool->started_in == atomic_load_explicit(&process_epoch, memory_order_relaxed);
+}
+
+/* If the system refuses a thread, the others take its share. */
+static void start_workers(rn_pool *pool)
+{
+    static pthread_once_t watching = PTHREAD_ONCE_INIT;
+    pthread_once(&watching, watch_for_forks);
+    pool->started_in = atomic_load(&process_epoch);
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    atomic_store(&pool->sleepers, 0);
+
+    /* Workers inherit the mask: the host's signals belong to the host's threads. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (pool->workers = 0; pool->workers + 1 < pool->threads; pool->workers++) {
+        share *next = &pool->shares[pool->workers + 1];
+        next->pool = pool;
+        if (pthread_create(&next->thread, NULL, work, next) != 0)
+            break;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+rn_status rn_pool_new(int threads, rn_pool **out)
+{
+    threads = (int)rn_clamp_i64(threads, 1, MAX_THREADS);
+    size_t bytes = sizeof(rn_pool) + (size_t)threads * sizeof(share);
+    *out = aligned_alloc(CACHE_LINE, bytes);
+    if (!*out)
+        return rn_out_of_memory();
+    memset(*out, 0, bytes);
+    (*out)->threads = threads;
+    return RN_OK;
+}
+
+static void deal_shares(rn_pool *pool, size_t count)
+{
+    size_t each = count / pool->threads, extra = count % pool->threads, first = 0;
+    for (int i = 0; i < pool->threads; i++) {
+        size_t size = each + ((size_t)i < extra);
+        pool->shares[i].first = first;
+        first += size;
+        atomic_store_explicit(&pool->shares[i].end, first, memory_order_relaxed);
+        atomic_store_explicit(&pool->shares[i].unclaimed, (ptrdiff_t)size, memory_order_relaxed);
+    }
+}
+
+void rn_pool_run(rn_pool *pool, size_t count, rn_task *task, void *context)
+{
+    if (pool->threads == 1 || count <= 1) {
+        for (size_t i = 0; i < count; i++)
+            task(context, i, 0);
+        return;
+    }
+    if (!has_started(pool))
+        start_workers(pool);
+
+    pool->task = task;
+    pool->context = context;
+    deal_shares(pool, count);
+    atomic_fetch_add(&pool->gate, GATE_LOOP + GATE_OPEN);
+    if (atomic_load(&pool->sleepers) > 0)
+        wake_workers(pool);
+
+    run_iterations(pool, 0);
+    atomic_fetch_sub(&pool->gate, GATE_OPEN);
+    for (unsigned turns = 0; atomic_load(&pool->gate) & GATE_INSIDE;)
+        relax(&turns);
+}
+
+void rn_pool_free(rn_pool *pool)
+{
+    if (pool && has_started(pool)) {
+        atomic_store(&pool->stopping, true);
+        wake_workers(pool);
+        for (int i = 1; i <= pool->workers; i++)
+            pthread_join(pool->shares[i].thread, NULL);
+        pthread_cond_destroy(&pool->wake);
+        pthread_mutex_destroy(&pool->mutex);
+    }
+    free(pool);
+}
