@@ -1,0 +1,86 @@
+/* opencl.cl: makes the dialect OpenCL C 1.2. common.cl says what each name means. */
+
+typedef float f32;
+typedef char i8;
+typedef uchar u8;
+typedef short i16;
+typedef ushort u16;
+typedef int i32;
+typedef uint u32;
+typedef half f16; /* only ever pointed to, which needs no extension */
+
+typedef float4 f32x4;
+typedef char4 i8x4;
+typedef uchar4 u8x4;
+typedef short4 i16x4;
+typedef ushort4 u16x4;
+typedef int4 i32x4;
+typedef uint4 u32x4;
+typedef uint2 u32x2;
+
+#if !defined(__EMBEDDED_PROFILE__) || defined(cles_khr_int64)
+typedef long i64;
+typedef ulong u64;
+typedef long4 i64x4;
+typedef ulong4 u64x4;
+#endif
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define LOCAL __local
+#define PRIVATE __private
+#define SHARED __local
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define UNROLL _Pragma("unroll")
+
+#define LOCAL_ID ((int)get_local_id(0))
+#define GROUP_ID ((int)get_group_id(0))
+#define GROUP_ID_Y ((int)get_group_id(1))
+#define GROUP_ID_Z ((int)get_group_id(2))
+
+/* An operand arrives as a buffer and an offset in units of 16 bytes. */
+#define READ_POINTER(type) __global const type *restrict
+#define WEIGHT_POINTER(type) __global const type *restrict
+#define WRITE_POINTER(type) __global type *restrict
+#define KERNEL_PARAMETER(slot, access, type, name) \
+    access##_POINTER(uint4) name##_buffer, uint name##_offset,
+#define KERNEL                                                                        \
+    __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void KERNEL_NAME( \
+        OPERANDS(KERNEL_PARAMETER) const Arguments arguments)
+
+#define LOCATE_OPERAND(slot, access, type, name) \
+    access##_POINTER(type) name = (access##_POINTER(type))(name##_buffer + name##_offset);
+#define BEGIN() OPERANDS(LOCATE_OPERAND)
+#define WAIT_FOR_INPUTS()
+
+#define MAKE_VECTOR(type, a, b, c, d) ((type##x4)((type)(a), (type)(b), (type)(c), (type)(d)))
+
+#define float_from_bits(bits) as_float((uint)(bits))
+#define bits_from_float(value) as_uint(value)
+#define multiply_high(a, b) mul_hi(a, b)
+
+#define EXACT_OPERATION(name, op)                          \
+    FUNCTION float name(float a, float b)                  \
+    {                                                      \
+        _Pragma("OPENCL FP_CONTRACT OFF") return a op b; \
+    }
+EXACT_OPERATION(exact_add, +)
+EXACT_OPERATION(exact_sub, -)
+EXACT_OPERATION(exact_mul, *)
+
+/* The accuracy of the native_ functions is left to each driver. */
+#define quick_exp(a) exp(a)
+#define quick_reciprocal(a) (1.0f / (a))
+
+#define load_f16(p, i) vload_half(i, p)
+#define store_f16(p, i, value) vstore_half_rte(value, i, p)
+#define load4_f16(p, i) vloada_half4(0, (p) + (i))
+#define store4_f16(p, i, value) vstorea_half4_rte(value, 0, (p) + (i))
+
+FUNCTION float round_f16(float value)
+{
+    ushort bits;
+    vstore_half_rte(value, 0, (__private half *)&bits);
+    return vload_half(0, (__private const half *)&bits);
+}

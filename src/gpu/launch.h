@@ -1,0 +1,89 @@
+/* launch.h: drafts a step that launches one kernel.
+ *
+ *     rn_launch launch;
+ *     rn_launch_begin(&launch, draft, "scale", rn_kernel_scale);
+ *     rn_launch_extent(&launch, "COUNT", rn_count(x));
+ *     rn_launch_read(&launch, "x", x);
+ *     rn_launch_result(&launch, node);
+ *     return rn_launch_items(&launch, rn_count(x));
+ *
+ * The program is prelude + definitions + epilogue + kernel file. Its source is only written when
+ * the device has not met these declarations before, and it compares their strings by address: every
+ * string must be a literal, or as lasting.
+ *
+ * The first failure is kept, and returned by the call that ends the launch. A type, number or
+ * tensor size that kernels cannot handle is RN_ERR_UNSUPPORTED. Kernels index with 32-bit integers.
+ */
+#ifndef RN_GPU_LAUNCH_H
+#define RN_GPU_LAUNCH_H
+
+#include "gpu/recipe.h"
+
+typedef struct {
+    rn_draft *draft;
+    rn_step *step;
+    rn_status status;
+    bool may_fault;
+    int32_t arguments[RN_GPU_MAX_ARGUMENTS];
+    rn_recipe recipe;
+} rn_launch;
+
+/* `name` is an identifier, for the kernel and for reports. The build turns kernels/NAME.cl into
+ * `const char rn_kernel_NAME[]`, which "gpu/embedded.h" declares. */
+void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const char *file);
+
+/* ---- Definitions: each becomes a macro ---- */
+
+/* All are baked into the source unless the graph's shapes vary. Then only a constant can be used in
+ * #if or as the size of an array, and every different constant costs a compilation. */
+typedef enum {
+    RN_BIND_CONSTANT, /* follows from weights, attributes or a size class: always baked */
+    RN_BIND_EXTENT,   /* a kernel argument, unless it is 1 */
+    RN_BIND_NUMBER,   /* a kernel argument, whatever its value: strides, padding, flags */
+} rn_binding;
+
+void rn_launch_constant(rn_launch *launch, const char *name, int64_t value);
+void rn_launch_extent(rn_launch *launch, const char *name, int64_t value);
+void rn_launch_number(rn_launch *launch, const char *name, int64_t value);
+
+/* Expands to an initialiser: `const int dims[RANK] = DIMS;`. `count` is at least 1. */
+void rn_launch_list(rn_launch *launch, const char *name, const int64_t *values, int count,
+                    rn_binding binding);
+
+void rn_launch_float(rn_launch *launch, const char *name, float value); /* always baked */
+void rn_launch_text(rn_launch *launch, const char *name, const char *text);
+
+/* Defines `name` as the type that elements of `type` are computed in: f32, i32, u32, i64 or u64. */
+void rn_launch_type(rn_launch *launch, const char *name, rn_type type);
+
+/* ---- Operands: each becomes a pointer, for LOAD and STORE ---- */
+
+void rn_launch_read(rn_launch *launch, const char *name, rn_value *value);
+void rn_launch_write(rn_launch *launch, const char *name, rn_value *value);
+void rn_launch_scratch(rn_launch *launch, const char *name, rn_type type, int64_t count);
+void rn_launch_packed(rn_launch *launch, const char *name, rn_type type, const rn_packing *packing);
+
+/* For kernels that only move data, of any type: the elements are opaque units of 1, 2, 4, 8 or 16
+ * bytes. A unit of 0 stands for the value's own elements, which LOAD and STORE convert. */
+void rn_launch_read_units(rn_launch *launch, const char *name, rn_value *value, int unit);
+void rn_launch_write_units(rn_launch *launch, const char *name, rn_value *value, int unit);
+
+/* Declares the node's output as `y`, with all that its epilogue reads, for FINISH and EMIT. */
+void rn_launch_result(rn_launch *launch, const rn_node *node);
+
+/* Declares `fault`, for REPORT_BAD_INDEX. It must be the last operand. */
+void rn_launch_fault(rn_launch *launch);
+
+/* ---- Geometry: each of these ends the launch ---- */
+
+/* Threads that do not cooperate. ITEM numbers them, and may run past `count`. */
+rn_status rn_launch_items(rn_launch *launch, int64_t count);
+
+/* Groups that work with any power of two as GROUP_SIZE: it is `group_size`, or less if the device
+ * demands. */
+rn_status rn_launch_groups(rn_launch *launch, int64_t count, int group_size);
+
+/* Groups of exactly `group_size` threads, with at most 65535 along y and z. */
+rn_status rn_launch_grid(rn_launch *launch, int64_t x, int64_t y, int64_t z, int group_size);
+
+#endif
