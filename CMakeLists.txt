@@ -6,8 +6,8 @@ project(runnel VERSION ${version} LANGUAGES C)
 
 option(RUNNEL_WERROR "Treat warnings as errors" OFF)
 option(RUNNEL_CLI "Build the runnel command" ON)
-option(RUNNEL_PYTHON "Build the Python extension" OFF)
 option(RUNNEL_TESTS "Build the C tests, which need cmocka" OFF)
+option(RUNNEL_PYTHON_MODULE "Build the Python extension" ${RUNNEL_TESTS})
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -22,6 +22,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
                     -Wno-missing-field-initializers $<$<BOOL:${RUNNEL_WERROR}>:-Werror>)
 
 add_subdirectory(src)
+
+if(RUNNEL_PYTHON_MODULE)
+  add_subdirectory(python)
+endif()
 
 if(RUNNEL_TESTS)
   enable_testing()

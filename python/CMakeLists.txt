@@ -1,0 +1,26 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/runnel)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+Python_add_library(runnel_python MODULE ${sources})
+target_compile_definitions(runnel_python PRIVATE Py_LIMITED_API=0x030b0000)
+target_link_libraries(runnel_python PRIVATE runnel_static)
+set_target_properties(runnel_python PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so
+                      LIBRARY_OUTPUT_DIRECTORY ${package})
+if(NOT APPLE)
+  # The host program may have loaded another version of the library.
+  target_link_options(runnel_python PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+if(SKBUILD)
+  install(TARGETS runnel_python DESTINATION runnel COMPONENT wheel)
+else()
+  # Links to the sources make the build folder's package importable.
+  file(GLOB modules CONFIGURE_DEPENDS runnel/*.py runnel/*.pyi runnel/py.typed)
+  file(MAKE_DIRECTORY ${package})
+  foreach(module ${modules})
+    get_filename_component(name ${module} NAME)
+    file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

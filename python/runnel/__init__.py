@@ -1,0 +1,37 @@
+"""Runs ONNX and TFLite models on the CPU, CUDA and OpenCL.
+
+session = runnel.Session("model.onnx")
+outputs = session.run({"x": array})
+"""
+
+import importlib
+from types import ModuleType
+
+from ._devices import DeviceInfo, devices
+from ._error import Error, Status
+from ._model import Model, Operator, Port, Quantization
+from ._native import DeviceTensor, version
+from ._session import Plan, Session, Step
+
+__version__: str = version
+
+__all__ = [
+    "DeviceInfo",
+    "DeviceTensor",
+    "Error",
+    "Model",
+    "Operator",
+    "Plan",
+    "Port",
+    "Quantization",
+    "Session",
+    "Status",
+    "Step",
+    "devices",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "backend":  # imported on demand, because it needs the onnx package
+        return importlib.import_module(".backend", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

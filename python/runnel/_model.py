@@ -1,0 +1,81 @@
+"""Models, and what they declare."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias, TypedDict
+
+from . import _native, _options
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair in all or one for each slice of axis."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the file declares it; what it leaves open is None."""
+
+    name: str
+    type: str | None  # NumPy's name for it
+    shape: tuple[int, ...] | None  # -1 for a free axis
+    labels: tuple[str | None, ...] | None  # the names of the axes
+    quantization: Quantization | None
+    sequence: bool
+    optional: bool
+
+
+class Operator(TypedDict):
+    name: str
+    count: int
+    problem: str | None
+
+
+def _port(fields: "_native._PortFields") -> Port:
+    name, type_name, axes, pairs, axis, sequence, optional = fields
+    scales, zero_points = zip(*pairs, strict=True) if pairs else ((), ())
+    return Port(
+        name=name,
+        type=type_name,
+        shape=None if axes is None else tuple(extent for extent, _ in axes),
+        labels=None if axes is None else tuple(label for _, label in axes),
+        quantization=Quantization(scales, zero_points, axis) if pairs else None,
+        sequence=sequence,
+        optional=optional,
+    )
+
+
+class Model:
+    """A model, from a path or from the file's bytes. Its sessions share their weights."""
+
+    def __init__(self, source: Source, **options: object) -> None:
+        self._native = _native.Model(source, _options.encode(options))
+
+    @property
+    def format(self) -> str:
+        return self._native.format()
+
+    @cached_property
+    def inputs(self) -> tuple[Port, ...]:
+        return tuple(map(_port, self._native.inputs()))
+
+    @cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        return tuple(map(_port, self._native.outputs()))
+
+    @property
+    def operators(self) -> list[Operator]:
+        """The operators that the outputs depend on; one that runnel lacks has a "problem"."""
+        return self._native.operators()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """For a binary value, `.encode(errors="surrogateescape")` gives the bytes back."""
+        return {k: v.decode(errors="surrogateescape") for k, v in self._native.metadata()}
