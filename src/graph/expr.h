@@ -117,6 +117,11 @@ typedef struct {
 const char *rn_expr_op_name(rn_expr_op op);
 int rn_expr_arity(rn_expr_op op);
 
+static inline bool rn_expr_is_comparison(rn_expr_op op)
+{
+    return op >= RN_EXPR_EQ && op <= RN_EXPR_LE;
+}
+
 /* The type of `op`, which is not a leaf or a cast, on operands of these compute types;
  * RN_TYPE_UNKNOWN if it does not take them. */
 rn_type rn_expr_result_type(rn_expr_op op, const rn_type *operands);

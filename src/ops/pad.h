@@ -21,6 +21,10 @@ typedef struct {
 
 extern const rn_op rn_op_pad;
 
+/* The input position that stands at `position`, which may lie beyond either end of an axis of
+ * `extent`; -1 for the constant. */
+int64_t rn_pad_source(rn_pad_mode mode, int64_t position, int64_t extent);
+
 /* A negative amount crops first. A NULL `fill` means zero. */
 rn_value *rn_pad(rn_builder *b, rn_value *x, const rn_pad_attrs *attrs, rn_value *fill);
 

@@ -37,6 +37,15 @@ void rn_window_pad_same(rn_window_axis *axis, int64_t extent, bool extra_first);
 /* How many whole windows fit in the padded extent; 0 if none does. */
 int64_t rn_window_outputs(const rn_window_axis *axis, int64_t extent);
 
+/* How many taps of output position `output` meet an input position in [low, high). They are
+ * neighbours, from tap *first on. */
+int64_t rn_window_taps_within(const rn_window_axis *axis, int64_t output, int64_t low, int64_t high,
+                              int64_t *first);
+
+/* For shape rules: checks the window against x, refuses negative padding, and returns x's shape
+ * with the number of windows on each spatial axis. */
+rn_shape rn_window_slide(rn_builder *b, const rn_window *window, const rn_value *x);
+
 int64_t rn_window_taps(const rn_window *window);
 void rn_window_describe(const rn_window *window, rn_text *text);
 

@@ -1,0 +1,94 @@
+/* half.c: conversions between float32 and the two 16-bit floats. */
+#include "base/half.h"
+
+#include <string.h>
+
+#define F32_SIGN 0x80000000u
+#define F32_INFINITY 0x7f800000u
+#define F16_SIGN 0x8000u
+#define F16_INFINITY 0x7c00u
+#define F16_NAN 0x7e00u
+#define F16_SMALLEST_NORMAL 0x0400u
+#define BF16_QUIET 0x0040u
+
+/* A float16 has 13 fewer fraction bits than a float32, and an exponent bias of 15 against 127. */
+#define F16_SHIFT 13
+#define F16_REBIAS ((127u - 15u) << 23)
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* bits / 2^shift, ties to even. A carry out of the fraction rightly raises the exponent. */
+static uint32_t round_off(uint32_t bits, int shift)
+{
+    return (bits + (1u << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift;
+}
+
+static inline float widen_f16(uint16_t bits)
+{
+    uint32_t magnitude = bits & ~F16_SIGN;
+    uint32_t wide = (magnitude << F16_SHIFT) + F16_REBIAS;
+    if (magnitude >= F16_INFINITY)
+        wide |= F32_INFINITY;
+    if (magnitude < F16_SMALLEST_NORMAL)
+        wide = bits_of((float)(int32_t)magnitude * 0x1p-24f);
+    return float_of(wide | (uint32_t)(bits & F16_SIGN) << 16);
+}
+
+static inline uint16_t narrow_f16(float value)
+{
+    uint32_t sign = (bits_of(value) & F32_SIGN) >> 16, magnitude = bits_of(value) & ~F32_SIGN;
+    if (magnitude >= bits_of(0x1p16f))
+        return (uint16_t)(sign | (magnitude > F32_INFINITY ? F16_NAN : F16_INFINITY));
+    if (magnitude >= bits_of(0x1p-14f))
+        return (uint16_t)(sign | round_off(magnitude - F16_REBIAS, F16_SHIFT));
+
+    /* Floats just above 0.5 are as far apart as float16's subnormals, so the addition rounds. */
+    return (uint16_t)(sign | (bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f)));
+}
+
+float rn_f16_to_float(uint16_t bits)
+{
+    return widen_f16(bits);
+}
+
+uint16_t rn_f16_from_float(float value)
+{
+    return narrow_f16(value);
+}
+
+void rn_f16_to_floats(float *to, const uint16_t *from, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        to[i] = widen_f16(from[i]);
+}
+
+void rn_f16_from_floats(uint16_t *to, const float *from, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        to[i] = narrow_f16(from[i]);
+}
+
+float rn_bf16_to_float(uint16_t bits)
+{
+    return float_of((uint32_t)bits << 16);
+}
+
+uint16_t rn_bf16_from_float(float value)
+{
+    uint32_t bits = bits_of(value);
+    if ((bits & ~F32_SIGN) > F32_INFINITY)
+        return (uint16_t)(bits >> 16 | BF16_QUIET);
+    return (uint16_t)round_off(bits, 16);
+}
