@@ -23,21 +23,37 @@ static double sign_of(double x)
     return isnan(x) ? x : (x > 0) - (x < 0);
 }
 
-static double sigmoid(double x)
+double rn_sigmoid(double x)
 {
     return 1 / (1 + exp(-x));
 }
 
 static double (*const float_functions[RN_EXPR_OP_COUNT])(double) = {
-    [RN_EXPR_ABS] = fabs,        [RN_EXPR_SIGN] = sign_of, [RN_EXPR_FLOOR] = floor,
-    [RN_EXPR_CEIL] = ceil,       [RN_EXPR_TRUNC] = trunc,  [RN_EXPR_ROUND] = rint,
-    [RN_EXPR_SQRT] = sqrt,       [RN_EXPR_EXP] = exp,      [RN_EXPR_EXPM1] = expm1,
-    [RN_EXPR_LOG] = log,         [RN_EXPR_LOG1P] = log1p,  [RN_EXPR_SIN] = sin,
-    [RN_EXPR_COS] = cos,         [RN_EXPR_TAN] = tan,      [RN_EXPR_ASIN] = asin,
-    [RN_EXPR_ACOS] = acos,       [RN_EXPR_ATAN] = atan,    [RN_EXPR_SINH] = sinh,
-    [RN_EXPR_COSH] = cosh,       [RN_EXPR_TANH] = tanh,    [RN_EXPR_ASINH] = asinh,
-    [RN_EXPR_ACOSH] = acosh,     [RN_EXPR_ATANH] = atanh,  [RN_EXPR_ERF] = erf,
-    [RN_EXPR_SIGMOID] = sigmoid,
+    [RN_EXPR_ABS] = fabs,
+    [RN_EXPR_SIGN] = sign_of,
+    [RN_EXPR_FLOOR] = floor,
+    [RN_EXPR_CEIL] = ceil,
+    [RN_EXPR_TRUNC] = trunc,
+    [RN_EXPR_ROUND] = rint,
+    [RN_EXPR_SQRT] = sqrt,
+    [RN_EXPR_EXP] = exp,
+    [RN_EXPR_EXPM1] = expm1,
+    [RN_EXPR_LOG] = log,
+    [RN_EXPR_LOG1P] = log1p,
+    [RN_EXPR_SIN] = sin,
+    [RN_EXPR_COS] = cos,
+    [RN_EXPR_TAN] = tan,
+    [RN_EXPR_ASIN] = asin,
+    [RN_EXPR_ACOS] = acos,
+    [RN_EXPR_ATAN] = atan,
+    [RN_EXPR_SINH] = sinh,
+    [RN_EXPR_COSH] = cosh,
+    [RN_EXPR_TANH] = tanh,
+    [RN_EXPR_ASINH] = asinh,
+    [RN_EXPR_ACOSH] = acosh,
+    [RN_EXPR_ATANH] = atanh,
+    [RN_EXPR_ERF] = erf,
+    [RN_EXPR_SIGMOID] = rn_sigmoid,
 };
 
 /* A comparison gives 0 or 1, here and for integers. */

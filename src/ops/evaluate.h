@@ -29,7 +29,8 @@ void rn_fill_identity(rn_expr_op op, rn_type type, void *wide, int64_t count);
 /* A number that sorts as `x` does, with NaN above everything and both zeros equal. */
 uint64_t rn_order_key(rn_type wide_type, rn_wide x);
 
-/* RN_EXPR_RESCALE of one element. */
+/* RN_EXPR_SIGMOID and RN_EXPR_RESCALE of one element. */
+double rn_sigmoid(double x);
 int32_t rn_rescale_int(int32_t x, int32_t multiplier, int32_t shift);
 
 #endif

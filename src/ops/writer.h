@@ -27,11 +27,6 @@ void rn_writer_start(rn_writer *writer, const rn_node *node, const rn_call *call
 /* Takes the next `count` results, which are converted from `type`. */
 void rn_writer_put(rn_writer *writer, rn_type type, const void *results, int64_t count);
 
-static inline void rn_writer_put_float(rn_writer *writer, double result)
-{
-    rn_writer_put(writer, RN_F64, &result, 1);
-}
-
 /* Writes the whole output of a node whose expression has no RN_EXPR_RESULT. */
 void rn_write_expression(const rn_node *node, const rn_call *call);
 
