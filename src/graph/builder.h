@@ -100,6 +100,13 @@ rn_node *rn_emit_fused(rn_builder *b, const rn_op *op, const void *attrs, rn_val
 /* For an operator's `infer`: gives the node its next output. */
 void rn_add_output(rn_builder *b, rn_node *node, rn_type type, rn_shape shape);
 
+/* The pieces of the above, for code that copies sound nodes and so needs no shape rule: a value
+ * that is nothing yet, a node without outputs, and its entry into the graph once it has them. */
+rn_value *rn_new_value(rn_builder *b, rn_type type, rn_shape shape);
+rn_node *rn_new_node(rn_builder *b, const rn_op *op, const void *attrs, rn_value *const *in,
+                     int count, const rn_expr *expr);
+void rn_append_node(rn_builder *b, rn_node *node);
+
 /* ---- Reading numbers while building ---- */
 
 /* The elements of `value`, aligned. A constant is folded. Any other value ends a stage: the graph

@@ -55,6 +55,7 @@ typedef struct {
     const char *name;
     size_t attrs_size;   /* attributes are plain data, without pointers */
     bool takes_epilogue; /* such an operator has one output */
+    bool is_view;        /* its one output is the bytes of its first input */
 
     /* Checks attributes and inputs, raising through `b` if they are wrong, and makes the outputs
      * with rn_add_output. A node that passes is safe to run. */
@@ -102,6 +103,9 @@ typedef struct {
     /* More graphs like this one are expected, with other extents. Whatever does not follow from the
      * weights should then stay out of compiled kernels and packed layouts. */
     bool varies;
+
+    rn_node **user_lists; /* edit.c's own */
+    size_t user_capacity;
 } rn_graph;
 
 void rn_graph_free(rn_graph *graph);
@@ -132,6 +136,15 @@ static inline bool rn_used_once(const rn_value *value)
 {
     return value->user_count == 1 && !value->is_output;
 }
+
+/* Adds the value's type and shape. */
+void rn_hash_add_form(rn_hash *hash, const rn_value *value);
+
+/* Derives the outputs' `constant` and `from_shape` from the inputs'. */
+void rn_node_mark_constants(rn_node *node);
+
+/* Whether any output has elements. */
+bool rn_node_has_work(const rn_node *node);
 
 double rn_node_flops(const rn_node *node);
 

@@ -1,0 +1,41 @@
+/* host.c: memory for back ends on the host. */
+#include "plan/host.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+rn_status rn_host_alloc(rn_device *device, size_t bytes, void **buffer)
+{
+    (void)device;
+    *buffer = rn_alloc_aligned(bytes);
+    return *buffer ? RN_OK : RN_ERR_MEMORY;
+}
+
+void rn_host_free(rn_device *device, void *buffer)
+{
+    (void)device;
+    free(buffer);
+}
+
+rn_status rn_host_upload(rn_queue *queue, rn_span to, const void *from, size_t bytes)
+{
+    (void)queue;
+    memmove(rn_host_pointer(to), from, bytes); /* a caller may bind an output over an input */
+    return RN_OK;
+}
+
+rn_status rn_host_download(rn_queue *queue, void *to, rn_span from, size_t bytes)
+{
+    return rn_host_upload(queue, (rn_span){to, 0}, rn_host_pointer(from), bytes);
+}
+
+rn_status rn_host_copy(rn_queue *queue, rn_span to, rn_span from, size_t bytes)
+{
+    return rn_host_upload(queue, to, rn_host_pointer(from), bytes);
+}
+
+rn_status rn_host_wait(rn_queue *queue)
+{
+    (void)queue;
+    return RN_OK;
+}
