@@ -25,6 +25,7 @@ typedef struct {
     rn_port port;                   /* its name and declared form; enforced only for model inputs */
     const rn_source_tensor *stored; /* NULL unless it is a constant */
     const void *detail;             /* the format's own */
+    bool is_read;                   /* set by loading: an output depends on it */
 } rn_source_value;
 
 typedef enum {

@@ -1,0 +1,262 @@
+/* model.c: opens a model file, and owns what is loaded from it. */
+#include "import/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/table.h"
+#include "import/order.h"
+
+rn_status rn_model_add_metadata(rn_model *model, const char *key, rn_bytes value)
+{
+    rn_metadata entry = {rn_arena_string(&model->arena, key, strlen(key)),
+                         rn_arena_string(&model->arena, value.data, value.size), value.size};
+    rn_metadata *all =
+        rn_arena_grow(&model->arena, model->metadata, model->metadata_count, sizeof entry);
+    if (!entry.key || !entry.value || !all)
+        return RN_ERR_MEMORY;
+    model->metadata = all;
+    all[model->metadata_count++] = entry;
+    return RN_OK;
+}
+
+static rn_status map_file(rn_model *model, const char *path, rn_bytes *out)
+{
+    rn_bytes *all =
+        rn_arena_grow(&model->arena, model->mappings, model->mapping_count, sizeof *all);
+    if (!all)
+        return RN_ERR_MEMORY;
+    model->mappings = all;
+    RN_TRY(rn_file_map(path, out));
+    all[model->mapping_count++] = *out;
+    return RN_OK;
+}
+
+static bool leaves_folder(const char *name)
+{
+    for (const char *part = name;; part++) {
+        size_t length = strcspn(part, "/\\");
+        if ((length == 0 && part == name) || (length == 2 && strncmp(part, "..", 2) == 0))
+            return true;
+        part += length;
+        if (!*part)
+            return false;
+    }
+}
+
+rn_status rn_model_map_sibling(rn_model *model, const char *name, rn_bytes *out)
+{
+    if (!model->path)
+        return rn_fail(RN_ERR_FILE,
+                       "the model keeps data in the file '%s', so it must be loaded from a path, "
+                       "not from memory",
+                       name);
+    if (leaves_folder(name))
+        return rn_fail(RN_ERR_MODEL, "the data file '%s' lies outside the model's folder", name);
+    const char *slash = strrchr(model->path, '/');
+    int folder_length = slash ? (int)(slash + 1 - model->path) : 0;
+    const char *path = rn_arena_printf(&model->arena, "%.*s%s", folder_length, model->path, name);
+    return path ? map_file(model, path, out) : RN_ERR_MEMORY;
+}
+
+/* ---- The list of operators ---- */
+
+typedef struct {
+    rn_model *model;
+    rn_table graphs;    /* already counted, by the address of their nodes */
+    rn_table operators; /* by name */
+    rn_arena scratch;
+} census;
+
+static rn_status count_node(census *c, const rn_source_node *node)
+{
+    rn_operator_info *info = rn_table_get(&c->operators, node->op, strlen(node->op));
+    if (!info) {
+        if (!(info = RN_ARENA_NEW(&c->scratch, rn_operator_info, 1)))
+            return RN_ERR_MEMORY;
+        info->name = node->op;
+        RN_TRY(rn_table_put(&c->operators, node->op, strlen(node->op), info));
+    }
+    info->count++;
+    if (!info->problem)
+        info->problem = node->problem;
+    return RN_OK;
+}
+
+static rn_status count_graph(census *c, rn_source_graph *graph)
+{
+    if (rn_table_get(&c->graphs, &graph->nodes, sizeof graph->nodes))
+        return RN_OK;
+    RN_TRY(rn_table_put(&c->graphs, &graph->nodes, sizeof graph->nodes, graph));
+    for (int i = 0; i < graph->node_count; i++) {
+        const rn_source_node *node = &graph->nodes[i];
+        RN_TRY(count_node(c, node));
+        for (int k = 0; k < node->attr_count; k++)
+            if (node->attrs[k].kind == RN_ATTR_GRAPH)
+                RN_TRY(count_graph(c, node->attrs[k].graph));
+    }
+    return RN_OK;
+}
+
+static int compare_operators(const void *a, const void *b)
+{
+    return strcmp(((const rn_operator_info *)a)->name, ((const rn_operator_info *)b)->name);
+}
+
+static rn_status take_census(census *c)
+{
+    rn_model *model = c->model;
+    RN_TRY(count_graph(c, &model->main));
+    model->operators = RN_ARENA_NEW(&model->arena, rn_operator_info, c->operators.count);
+    if (!model->operators)
+        return RN_ERR_MEMORY;
+    size_t cursor = 0;
+    for (const rn_operator_info *info; (info = rn_table_next(&c->operators, &cursor));)
+        model->operators[model->operator_count++] = *info;
+    qsort(model->operators, model->operator_count, sizeof(rn_operator_info), compare_operators);
+    return RN_OK;
+}
+
+static rn_status list_operators(rn_model *model)
+{
+    census c = {model};
+    rn_status status = take_census(&c);
+    rn_table_free(&c.graphs);
+    rn_table_free(&c.operators);
+    rn_arena_free(&c.scratch);
+    return status;
+}
+
+rn_status rn_model_check_operators(const rn_model *model)
+{
+    rn_text list = {0};
+    for (size_t i = 0; i < model->operator_count; i++) {
+        const rn_operator_info *info = &model->operators[i];
+        if (info->problem)
+            rn_text_printf(&list, "%s%s (%s)", list.length ? ", " : "", info->name, info->problem);
+    }
+    rn_status status = rn_text_status(&list);
+    if (list.length > 0)
+        status = rn_fail(RN_ERR_UNSUPPORTED, "%s needs operators that runnel cannot run: %s",
+                         model->path ? model->path : "the model", list.data);
+    rn_text_free(&list);
+    return status;
+}
+
+/* ---- Loading ---- */
+
+/* What people open in place of a model, known by its first bytes. */
+static const struct {
+    const char *start, *verdict;
+} impostors[] = {
+    {"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"},
+    {"<!DOCTYPE", "an HTML page, not a model; download the raw file"},
+    {"<!doctype", "an HTML page, not a model; download the raw file"},
+    {"<html", "an HTML page, not a model; download the raw file"},
+    {"PK\3\4",
+     "a zip archive, such as a PyTorch or Keras file; export the model to ONNX or TFLite"},
+    {"\x89HDF", "an HDF5 file, such as a Keras model; export the model to ONNX or TFLite"},
+    {"GGUF", "a GGUF file; export the model to ONNX or TFLite"},
+};
+
+static const char *impostor_verdict(rn_bytes file)
+{
+    while (file.size > 0 && (*file.data == '\r' || *file.data == '\n' || *file.data == ' '))
+        file = (rn_bytes){file.data + 1, file.size - 1};
+    for (size_t i = 0; i < RN_COUNT_OF(impostors); i++) {
+        size_t length = strlen(impostors[i].start);
+        if (file.size >= length && memcmp(file.data, impostors[i].start, length) == 0)
+            return impostors[i].verdict;
+    }
+    return NULL;
+}
+
+static rn_status choose_format(rn_model *model, rn_bytes file, const rn_format *const *formats,
+                               size_t format_count)
+{
+    if (file.size == 0)
+        return rn_fail(RN_ERR_MODEL, "the file is empty");
+    const char *verdict = impostor_verdict(file);
+    if (verdict)
+        return rn_fail(RN_ERR_MODEL, "this is %s", verdict);
+    for (size_t i = 0; i < format_count; i++) {
+        if (formats[i]->recognise(file)) {
+            model->format = formats[i];
+            return RN_OK;
+        }
+    }
+    return rn_fail(RN_ERR_MODEL, "not an ONNX or TFLite model, or truncated at its very start");
+}
+
+/* Parsers may leave out what the file does not say. */
+static void complete_ports(rn_model *model)
+{
+    static const rn_quantization not_quantised = {0};
+    for (int i = 0; i < model->value_count; i++) {
+        rn_port *port = &model->values[i].port;
+        if (!port->name)
+            port->name = "";
+        if (!port->quantization)
+            port->quantization = &not_quantised;
+    }
+}
+
+static rn_status parse(rn_model *model, rn_bytes file, const rn_format *const *formats,
+                       size_t format_count, const rn_load_options *options)
+{
+    RN_TRY(choose_format(model, file, formats, format_count));
+    RN_TRY(model->format->parse(model, file, options));
+    complete_ports(model);
+    RN_TRY(rn_model_order(model, options));
+    return list_operators(model);
+}
+
+static rn_status read_source(rn_model *model, const char *path, rn_bytes *file)
+{
+    if (!path) {
+        file->data = rn_arena_copy(&model->arena, file->data, file->size);
+        return file->data ? RN_OK : RN_ERR_MEMORY;
+    }
+    model->path = rn_arena_string(&model->arena, path, strlen(path));
+    return model->path ? map_file(model, path, file) : RN_ERR_MEMORY;
+}
+
+rn_status rn_model_open(const char *path, rn_bytes memory, const rn_format *const *formats,
+                        size_t format_count, const rn_load_options *options, rn_model **out)
+{
+    static atomic_ulong serials;
+    rn_model *model = calloc(1, sizeof *model);
+    *out = NULL;
+    if (!model)
+        return rn_out_of_memory();
+    atomic_init(&model->references, 1);
+    model->serial = atomic_fetch_add(&serials, 1);
+
+    rn_status status = read_source(model, path, &memory);
+    if (status == RN_OK) {
+        status = parse(model, memory, formats, format_count, options);
+        if (status != RN_OK && path)
+            rn_prefix_error("%s", path);
+    }
+    if (status == RN_OK)
+        *out = model;
+    else
+        rn_model_free(model);
+    return status;
+}
+
+void rn_model_retain(rn_model *model)
+{
+    atomic_fetch_add(&model->references, 1);
+}
+
+void rn_model_free(rn_model *model)
+{
+    if (!model || atomic_fetch_sub(&model->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < model->mapping_count; i++)
+        rn_file_unmap(model->mappings[i]);
+    rn_arena_free(&model->arena);
+    free(model);
+}
