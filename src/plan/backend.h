@@ -43,7 +43,7 @@ typedef struct {
     void (*free)(rn_device *device, void *buffer);
 
     rn_status (*queue_new)(rn_device *device, const rn_settings *settings, rn_queue **out);
-    void (*queue_free)(rn_queue *queue);
+    void (*queue_free)(rn_queue *queue); /* not called for a NULL queue */
 
     /* These take their turn on the queue, and may end as late as the next `wait`; host memory must
      * stay as it is until then. `bytes` is at least 1. */

@@ -16,6 +16,7 @@ typedef enum { RN_ACCESS_READ, RN_ACCESS_WRITE, RN_ACCESS_SCRATCH, RN_ACCESS_WEI
 typedef struct {
     rn_access access; /* WEIGHT for every constant: nothing writes it while plans run */
     size_t bytes;
+    rn_value *value;      /* NULL for scratch memory and packed constants */
     struct rn_slot *slot; /* the planner's own */
     size_t slot_offset;
 } rn_operand;

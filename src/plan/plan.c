@@ -1,0 +1,149 @@
+/* plan.c: the life of a plan, from a graph through the planner's phases. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/planner.h"
+
+rn_status rn_steps_add(rn_arena *arena, rn_steps *list, rn_step *step)
+{
+    rn_step **items = rn_arena_grow(arena, list->items, list->count, sizeof step);
+    if (!items)
+        return RN_ERR_MEMORY;
+    list->items = items;
+    items[list->count++] = step;
+    return RN_OK;
+}
+
+rn_status rn_slots_add(rn_arena *arena, rn_slots *list, rn_slot *slot)
+{
+    rn_slot **items = rn_arena_grow(arena, list->items, list->count, sizeof slot);
+    if (!items)
+        return RN_ERR_MEMORY;
+    list->items = items;
+    items[list->count++] = slot;
+    return RN_OK;
+}
+
+rn_status rn_planner_cover_values(rn_planner *planner)
+{
+    size_t count = (size_t)planner->plan->graph.value_count;
+    if (count <= planner->residence_count)
+        return RN_OK;
+    count += count / 4; /* for the back ends' temporaries */
+    rn_residence *residences = RN_ARENA_NEW(&planner->scratch, rn_residence, count);
+    if (!residences)
+        return RN_ERR_MEMORY;
+    if (planner->residences)
+        memcpy(residences, planner->residences, planner->residence_count * sizeof *residences);
+    planner->residences = residences;
+    planner->residence_count = count;
+    return RN_OK;
+}
+
+static rn_status optimize(rn_plan *plan)
+{
+    const rn_device *device = rn_main_site(plan->engine)->device;
+    if (device->unoptimized)
+        return RN_OK;
+    bool halves = plan->engine->settings.half && device->storage == RN_STORE_AS_DECLARED;
+    return rn_optimize(&plan->graph, &(rn_pass_options){halves ? RN_STORE_HALF : device->storage});
+}
+
+static rn_status prepare(rn_planner *planner, rn_site *site)
+{
+    if (!site->device || !site->device->backend->prepare)
+        return RN_OK;
+    rn_plan *plan = planner->plan;
+    rn_steps own = {0};
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (plan->steps.items[i]->node && plan->steps.items[i]->device == site->device)
+            RN_TRY(rn_steps_add(&planner->scratch, &own, plan->steps.items[i]));
+    if (own.count == 0)
+        return RN_OK;
+    return site->device->backend->prepare(site->queue, own.items, own.count,
+                                          &plan->engine->kernels_compiled);
+}
+
+static rn_status build(rn_planner *planner)
+{
+    rn_plan *plan = planner->plan;
+    RN_TRY(rn_site_wait(rn_main_site(plan->engine)));
+    RN_TRY(optimize(plan));
+    RN_TRY(rn_planner_place(planner));
+    RN_TRY(rn_planner_schedule(planner));
+    for (int site = 0; site < RN_SITE_COUNT; site++) {
+        RN_TRY(rn_planner_lay_out(planner, site));
+        RN_TRY(prepare(planner, &plan->engine->sites[site]));
+    }
+    return rn_plan_segment(plan);
+}
+
+rn_status rn_plan_new(rn_engine *engine, rn_graph *graph, rn_plan **out)
+{
+    rn_plan *plan = calloc(1, sizeof *plan);
+    *out = NULL;
+    if (!plan) {
+        rn_graph_free(graph);
+        return rn_out_of_memory();
+    }
+    plan->engine = engine;
+    plan->graph = *graph;
+    *graph = (rn_graph){0};
+
+    rn_planner planner = {.plan = plan};
+    rn_status status = build(&planner);
+    if (planner.spare.release)
+        planner.spare.release(&planner.spare);
+    rn_arena_free(&planner.scratch);
+    if (status != RN_OK) {
+        rn_plan_free(plan);
+        return status;
+    }
+    engine->plans_built++;
+    *out = plan;
+    return RN_OK;
+}
+
+void rn_plan_free(rn_plan *plan)
+{
+    if (!plan)
+        return;
+    rn_plan_drop_recordings(plan);
+    for (size_t i = 0; i < plan->drafted.count; i++)
+        if (plan->drafted.items[i]->release)
+            plan->drafted.items[i]->release(plan->drafted.items[i]);
+    for (size_t i = 0; i < plan->fixed.count; i++) {
+        const rn_slot *slot = plan->fixed.items[i];
+        if (slot->weight)
+            rn_weight_release(plan->engine->sites[slot->site].device, slot->weight);
+    }
+    rn_graph_free(&plan->graph);
+    free(plan);
+}
+
+size_t rn_plan_step_count(const rn_plan *plan)
+{
+    return plan->steps.count;
+}
+
+const rn_step_info *rn_plan_step(const rn_plan *plan, size_t index)
+{
+    return &plan->steps.items[index]->info;
+}
+
+size_t rn_plan_arena_bytes(const rn_plan *plan)
+{
+    size_t bytes = 0;
+    for (int site = 0; site < RN_SITE_COUNT; site++)
+        for (size_t i = 0; i < plan->block_count[site]; i++)
+            bytes += plan->block_bytes[site][i];
+    return bytes;
+}
+
+size_t rn_plan_weight_bytes(const rn_plan *plan)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < plan->fixed.count; i++)
+        bytes += plan->fixed.items[i]->bytes;
+    return bytes;
+}
