@@ -1,0 +1,84 @@
+/* operators.c: finds operators in the tables, and helps their lowerings read a node. */
+#include "import/tflite/operators.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "import/tflite/tflite.h"
+#include "ops/copy.h"
+#include "ops/reshape.h"
+
+#define FAMILY(family) rn_tfl_##family##_operators,
+static const rn_tfl_operator *const families[] = {RN_TFL_FAMILIES(FAMILY)};
+
+const rn_tfl_operator *rn_tfl_find_operator(const char *name, bool custom)
+{
+    for (size_t i = 0; i < RN_COUNT_OF(families); i++)
+        for (const rn_tfl_operator *op = families[i]; op->name; op++)
+            if ((op->origin != RN_TFL_BUILTIN) == custom && strcmp(op->name, name) == 0)
+                return op;
+    return NULL;
+}
+
+const char *rn_tflite_operator_name(size_t index)
+{
+    for (size_t i = 0; i < RN_COUNT_OF(families); i++)
+        for (const rn_tfl_operator *op = families[i]; op->name; op++)
+            if (index-- == 0)
+                return op->name;
+    return NULL;
+}
+
+rn_tfl_node rn_tfl_view(rn_builder *b, const rn_source_node *source, rn_value *const *in,
+                        rn_value **out)
+{
+    return (rn_tfl_node){source, source->detail, rn_lowered_model(b)->values, in, out};
+}
+
+const rn_port *rn_tfl_output(rn_builder *b, const rn_tfl_node *n, int index)
+{
+    rn_require(b, index < n->source->output_count && n->source->outputs[index] != RN_ABSENT,
+               "output %d is missing", index);
+    return &n->values[n->source->outputs[index]].port;
+}
+
+int64_t rn_tfl_int(rn_builder *b, const rn_tfl_node *n, const char *name)
+{
+    return rn_attr_int(b, n->source, name, 0);
+}
+
+float rn_tfl_float(rn_builder *b, const rn_tfl_node *n, const char *name)
+{
+    return rn_attr_float(b, n->source, name, 0);
+}
+
+void rn_tfl_require_rank(rn_builder *b, const rn_value *x, int rank, const char *what)
+{
+    rn_require(b, x->shape.rank == rank, "the shape of %s is %s, but it must have %d axes", what,
+               rn_shape_text(&x->shape).text, rank);
+}
+
+const int64_t *rn_tfl_read_ints(rn_builder *b, rn_value *x, int64_t count, const char *what)
+{
+    rn_require(b, rn_count(x) == count, "%s must hold %" PRId64 " numbers, not %" PRId64, what,
+               count, rn_count(x));
+    return rn_read_ints(b, x);
+}
+
+rn_shape rn_tfl_read_shape(rn_builder *b, rn_value *x)
+{
+    return rn_check_shape(b, rn_read_ints(b, x), rn_count(x));
+}
+
+rn_value *rn_tfl_element(rn_builder *b, rn_value *x, int64_t index)
+{
+    rn_value *flat = rn_reshape(b, x, RN_SHAPE(rn_count(x)));
+    return rn_reshape(b, rn_slice(b, flat, 0, index, 1), RN_SCALAR_SHAPE);
+}
+
+rn_value *rn_tfl_initial_state(rn_builder *b, const rn_port *port, rn_shape shape)
+{
+    const rn_quantization *quantization = port->quantization;
+    double zero = quantization->count ? (double)quantization->zero_points[0] : 0;
+    return rn_fill(b, port->type, shape, zero);
+}
