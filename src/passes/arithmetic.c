@@ -1,0 +1,151 @@
+/* arithmetic.c: rules for maps. Each leaves less work, or moves a reshape further down. */
+#include "ops/copy.h"
+#include "ops/norm.h"
+#include "ops/quantize.h"
+#include "ops/reshape.h"
+#include "passes/axes.h"
+#include "passes/match.h"
+#include "passes/rewrite.h"
+
+/* The least value that broadcasts to `x`. */
+static rn_value *without_repeats(rn_builder *b, rn_value *x)
+{
+    const rn_node *copy = rn_made_by(x, &rn_op_copy);
+    if (!copy)
+        return x;
+
+    rn_copy_attrs attrs = *(const rn_copy_attrs *)copy->attrs;
+    for (int k = 0; k < attrs.shape.rank; k++) {
+        if (attrs.step[k] == 0) {
+            attrs.shape.dims[k] = 1;
+            attrs.step[k] = 1;
+        }
+    }
+    return rn_shape_equal(&attrs.shape, &x->shape) ? x : rn_copy(b, copy->in[0], &attrs);
+}
+
+/* map(broadcast(x), y) = broadcast(map(x, y)), where the outer broadcast usually does nothing. */
+static rn_value *absorb_broadcasts(rn_builder *b, const rn_node *map)
+{
+    rn_value **in = NULL;
+    for (int i = 0; i < map->in_count; i++) {
+        rn_value *least = without_repeats(b, map->in[i]);
+        if (least == map->in[i])
+            continue;
+        in = in ? in : rn_copy_inputs(b, map);
+        in[i] = least;
+    }
+    return in ? rn_broadcast(b, rn_remake(b, map, NULL, in), map->out[0]->shape) : NULL;
+}
+
+/* Reading a vector takes time, so it is only tried after a norm: exporters spell group norm as an
+ * instance norm whose gain is all ones and whose bias is all zeros. */
+static bool is_neutral(rn_builder *b, rn_value *x, rn_value *operand, double neutral)
+{
+    if (rn_is_number(b, operand, neutral))
+        return true;
+    double number;
+    return rn_plain(rn_unshaped(x), &rn_op_norm) && rn_varies_only_along(operand, 2) &&
+           rn_is_uniform(b, operand, &number) && number == neutral;
+}
+
+/* x + 0 = x - 0 = x * 1 = x / 1 = x */
+static rn_value *drop_neutral_operand(rn_builder *b, const rn_node *map)
+{
+    rn_expr_op op = rn_last_operation(map);
+    bool commutes = op == RN_EXPR_ADD || op == RN_EXPR_MUL;
+    if ((!commutes && op != RN_EXPR_SUB && op != RN_EXPR_DIV) || rn_map_operation(map) != op)
+        return NULL;
+
+    const rn_value *out = map->out[0];
+    double neutral = op == RN_EXPR_ADD || op == RN_EXPR_SUB ? 0 : 1;
+    for (int side = 0; side <= commutes; side++) {
+        rn_value *x = map->in[side], *operand = map->in[1 - side];
+        if (operand->constant && x->type == out->type && rn_count(x) == rn_count(out) &&
+            is_neutral(b, x, operand, neutral))
+            return rn_reshape(b, x, out->shape);
+    }
+    return NULL;
+}
+
+static rn_value *reciprocal(rn_builder *b, rn_value *x)
+{
+    return rn_div(b, rn_scalar_like(b, x, 1), x);
+}
+
+static rn_value *simple_power(rn_builder *b, rn_value *x, double exponent)
+{
+    if (exponent == 1)
+        return x;
+    if (exponent == 2)
+        return rn_mul(b, x, x);
+    if (exponent == 3)
+        return rn_mul(b, rn_mul(b, x, x), x);
+    if (!rn_type_is_float(x->type))
+        return NULL;
+    if (exponent == 0.5)
+        return rn_unary(b, RN_EXPR_SQRT, x);
+    if (exponent == -0.5)
+        return reciprocal(b, rn_unary(b, RN_EXPR_SQRT, x));
+    return exponent == -1 ? reciprocal(b, x) : NULL;
+}
+
+/* pow(x, 2) = x * x, pow(x, 0.5) = sqrt(x), and the like. */
+static rn_value *simplify_power(rn_builder *b, const rn_node *map)
+{
+    double exponent;
+    if (!rn_computed_by(map->out[0], RN_EXPR_POW) || rn_count(map->in[1]) != 1 ||
+        !rn_same_form(map->in[0], map->out[0]) || !rn_is_uniform(b, map->in[1], &exponent))
+        return NULL;
+    rn_value *power = simple_power(b, map->in[0], exponent);
+    return power && power->type == map->out[0]->type ? power : NULL;
+}
+
+const rn_rule rn_arithmetic_rules[] = {
+    {&rn_op_map, absorb_broadcasts, .on_constants = true},
+    {&rn_op_map, drop_neutral_operand},
+    {&rn_op_map, simplify_power},
+    {0},
+};
+
+/* The value behind a reshaped operand that the node could fuse with, unless the node has such an
+ * operand as it is. */
+static rn_value *source_to_fuse_with(const rn_node *node)
+{
+    rn_value *source = NULL;
+    for (int i = 0; i < node->in_count; i++) {
+        rn_value *operand = node->in[i], *unshaped = rn_unshaped(operand);
+        if (!rn_invites_fusion(unshaped) || rn_count(operand) != rn_count(node->out[0]))
+            continue;
+        if (unshaped == operand)
+            return NULL;
+        source = source ? source : unshaped;
+    }
+    return source;
+}
+
+/* map(reshape(x), y) = reshape(map(x, reshape(y))), if y's broadcast can follow. */
+static rn_value *map_before_reshape(rn_builder *b, const rn_node *node)
+{
+    rn_value *source = source_to_fuse_with(node);
+    if (!source)
+        return NULL;
+
+    const rn_shape *from = &node->out[0]->shape;
+    rn_value **in = rn_copy_inputs(b, node);
+    for (int i = 0; i < node->in_count; i++) {
+        rn_shape shape = source->shape;
+        if (rn_count(in[i]) != rn_count(source) &&
+            !rn_operand_through_reshape(&in[i]->shape, from, &source->shape, &shape))
+            return NULL;
+        in[i] = rn_reshape(b, rn_unshaped(in[i]), shape);
+    }
+    return rn_reshape(b, rn_remake(b, node, node->attrs, in), *from);
+}
+
+const rn_rule rn_fusion_rules[] = {
+    {&rn_op_map, map_before_reshape, .once = true},
+    {&rn_op_quantize, map_before_reshape, .once = true},
+    {&rn_op_dequantize, map_before_reshape, .once = true},
+    {0},
+};
