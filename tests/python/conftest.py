@@ -1,0 +1,44 @@
+"""Options and fixtures that the Python tests share."""
+
+import os
+
+import pytest
+
+import runnel
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        metavar="NAME",
+        help="test this device (repeatable); the default is every device present",
+    )
+    parser.addoption(
+        "--seeds",
+        metavar="N",
+        help="run N seeds of each random case on every device, or the seeds FIRST:END",
+    )
+
+
+def pytest_configure(config):
+    """Keeps compiled kernels out of the user's own cache, and at hand for the next run."""
+    os.environ.setdefault("RUNNEL_CACHE_DIR", str(config.rootpath / "build" / "test-cache"))
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `gpu` runs once for each device that is not the host, by its name."""
+    if "gpu" not in metafunc.fixturenames:
+        return
+    asked = metafunc.config.getoption("device")
+    problems = (
+        dict.fromkeys(asked)
+        if asked
+        else {d["name"]: d["problem"] for d in runnel.devices(missing=True)}
+    )
+    gpus = [
+        pytest.param(name, marks=[pytest.mark.skip(reason=problem)] if problem else [])
+        for name, problem in problems.items()
+        if name not in ("cpu", "reference")
+    ]
+    metafunc.parametrize("gpu", gpus)
