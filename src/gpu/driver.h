@@ -13,11 +13,15 @@
 #define RN_GPU_MAX_OPERANDS 30
 #define RN_GPU_MAX_ARGUMENTS 96
 
+/* The share of a device's peak rates that its cost figures assume. */
+#define RN_GPU_USUAL_EFFICIENCY 0.3
+
 typedef struct {
     int compute_units;
     int busy_threads;   /* about as many threads as it takes to hide memory latency everywhere */
     int max_group_size; /* a power of two; a kernel's own limit may be lower */
-    int local_bytes;    /* shared by a group; 0 if the device only emulates such memory */
+    int local_bytes;    /* that a group can share; at least 32 for each of its threads */
+    int vector_accumulators; /* four-wide sums that a thread can keep in registers */
     bool int64;
     bool exact_division; /* float division and square roots are correctly rounded */
 

@@ -28,6 +28,17 @@ typedef struct {
     rn_recipe recipe;
 } rn_launch;
 
+static inline const rn_gpu_caps *rn_caps(const rn_draft *draft)
+{
+    return &((const rn_gpu *)draft->device)->caps;
+}
+
+/* Whether `value` is the same in every plan of its model, and so worth packing. */
+static inline bool rn_is_weight(const rn_value *value)
+{
+    return value->constant && !value->from_shape;
+}
+
 /* `name` is an identifier, for the kernel and for reports. The build turns kernels/NAME.cl into
  * `const char rn_kernel_NAME[]`, which "gpu/embedded.h" declares. */
 void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const char *file);
@@ -42,9 +53,20 @@ typedef enum {
     RN_BIND_NUMBER,   /* a kernel argument, whatever its value: strides, padding, flags */
 } rn_binding;
 
-void rn_launch_constant(rn_launch *launch, const char *name, int64_t value);
-void rn_launch_extent(rn_launch *launch, const char *name, int64_t value);
-void rn_launch_number(rn_launch *launch, const char *name, int64_t value);
+void rn_launch_int(rn_launch *launch, const char *name, int64_t value, rn_binding binding);
+
+static inline void rn_launch_constant(rn_launch *launch, const char *name, int64_t value)
+{
+    rn_launch_int(launch, name, value, RN_BIND_CONSTANT);
+}
+static inline void rn_launch_extent(rn_launch *launch, const char *name, int64_t value)
+{
+    rn_launch_int(launch, name, value, RN_BIND_EXTENT);
+}
+static inline void rn_launch_number(rn_launch *launch, const char *name, int64_t value)
+{
+    rn_launch_int(launch, name, value, RN_BIND_NUMBER);
+}
 
 /* Expands to an initialiser: `const int dims[RANK] = DIMS;`. `count` is at least 1. */
 void rn_launch_list(rn_launch *launch, const char *name, const int64_t *values, int count,
@@ -63,10 +85,9 @@ void rn_launch_write(rn_launch *launch, const char *name, rn_value *value);
 void rn_launch_scratch(rn_launch *launch, const char *name, rn_type type, int64_t count);
 void rn_launch_packed(rn_launch *launch, const char *name, rn_type type, const rn_packing *packing);
 
-/* For kernels that only move data, of any type: the elements are opaque units of 1, 2, 4, 8 or 16
- * bytes. A unit of 0 stands for the value's own elements, which LOAD and STORE convert. */
-void rn_launch_read_units(rn_launch *launch, const char *name, rn_value *value, int unit);
-void rn_launch_write_units(rn_launch *launch, const char *name, rn_value *value, int unit);
+/* These take the value's bytes for elements of another type. */
+void rn_launch_read_as(rn_launch *launch, const char *name, rn_value *value, rn_type type);
+void rn_launch_write_as(rn_launch *launch, const char *name, rn_value *value, rn_type type);
 
 /* Declares the node's output as `y`, with all that its epilogue reads, for FINISH and EMIT. */
 void rn_launch_result(rn_launch *launch, const rn_node *node);
@@ -79,9 +100,9 @@ void rn_launch_fault(rn_launch *launch);
 /* Threads that do not cooperate. ITEM numbers them, and may run past `count`. */
 rn_status rn_launch_items(rn_launch *launch, int64_t count);
 
-/* Groups that work with any power of two as GROUP_SIZE: it is `group_size`, or less if the device
- * demands. */
-rn_status rn_launch_groups(rn_launch *launch, int64_t count, int group_size);
+/* Teams of threads that cooperate, several to a group (kernels/team.clh). Both sizes are powers of
+ * two. TEAM_SIZE and GROUP_SIZE are smaller than asked for if the device demands it. */
+rn_status rn_launch_teams(rn_launch *launch, int64_t count, int team_size, int group_size);
 
 /* Groups of exactly `group_size` threads, with at most 65535 along y and z. */
 rn_status rn_launch_grid(rn_launch *launch, int64_t x, int64_t y, int64_t z, int group_size);

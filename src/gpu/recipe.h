@@ -29,11 +29,11 @@ typedef struct {
 /* The dialect's names for how elements are stored, and for what LOAD gives. */
 typedef struct {
     const char *storage, *value;
-} rn_element;
+} rn_type_names;
 
 typedef struct {
     const char *name;
-    rn_element element;
+    rn_type_names type;
     intptr_t access; /* an rn_access */
 } rn_parameter;
 
@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     const char *name, *file;
     int group_size;
+    int team_size; /* 0 if the groups must have exactly that size */
     int argument_count;
 
     int definition_count, number_count, parameter_count, input_count;
@@ -65,12 +66,16 @@ typedef struct {
 } rn_recipe;
 
 /* Fails with RN_ERR_UNSUPPORTED if kernels on this device cannot compute with `type`. */
-rn_status rn_element_of(const rn_gpu_caps *caps, rn_type type, rn_element *out);
+rn_status rn_check_kernel_type(const rn_gpu_caps *caps, rn_type type);
+
+/* For a type that passes that check. */
+rn_type_names rn_dialect_names(rn_type type);
 
 /* Equal for recipes with equal sources, within one process. */
 rn_hash rn_recipe_key(const rn_recipe *recipe);
 
-/* Adds what lies between the prelude and the kernel file, but for GROUP_SIZE. */
-void rn_recipe_print(const rn_recipe *recipe, const rn_gpu_caps *caps, rn_text *text);
+/* A program is the prelude, the definitions, common.cl, the epilogue and the kernel file. */
+void rn_recipe_print_definitions(const rn_recipe *recipe, rn_text *text);
+void rn_recipe_print_epilogue(const rn_recipe *recipe, rn_text *text);
 
 #endif

@@ -20,17 +20,6 @@ typedef struct {
 /* Plans the node with the first variant in the table that suits it. */
 rn_status rn_variant_plan(rn_draft *draft, const rn_node *node);
 
-static inline const rn_gpu_caps *rn_caps(const rn_draft *draft)
-{
-    return &((const rn_gpu *)draft->device)->caps;
-}
-
-/* Whether `value` is the same in every plan of its model, and so worth packing. */
-static inline bool rn_is_weight(const rn_value *value)
-{
-    return value->constant && !value->from_shape;
-}
-
 /* The extent by which to choose tiles and group sizes. Where shapes vary, it is the same for a
  * whole class of extents (1, up to 32, up to 512, and so on), which then share their programs. */
 int64_t rn_size_class(const rn_draft *draft, int64_t extent);

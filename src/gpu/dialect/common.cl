@@ -58,26 +58,41 @@ typedef struct {
 /* The epilogue, for a launch with a result: FINISH takes what the operator computed for element `i`
  * of `y`, and gives what to store there. Stores hold up later loads, so a thread with many results
  * should finish them all before it stores any. */
+#define RESULT4(v) CONVERT4(RESULT, v) /* RESULT is the type that FINISH takes */
 #define FINISH(i, result) finish(ARGUMENTS, i, result)
 #define FINISH4(i, result) finish4(ARGUMENTS, i, result)
 #define EMIT(i, result) STORE(y, i, FINISH(i, result))
 #define EMIT4(i, result) STORE4(y, i, FINISH4(i, result))
 
+/* The same for `count` elements from any `i`: at least one, and at most four are used. Other lanes
+ * load as zero. `aligned` promises that there are four, and that `i` is a multiple of 4. */
+#define LOAD_STRIDED(operand, i, stride, count)                                               \
+    VECTOR(VALUE(operand), LOAD(operand, i), (count) > 1 ? LOAD(operand, (i) + (stride)) : 0, \
+           (count) > 2 ? LOAD(operand, (i) + 2 * (stride)) : 0,                               \
+           (count) > 3 ? LOAD(operand, (i) + 3 * (stride)) : 0)
+#define LOAD_SOME(operand, i, count, aligned) \
+    ((aligned) ? LOAD4(operand, i) : LOAD_STRIDED(operand, i, 1, count))
+#define EMIT_SOME(i, result, count, aligned)                 \
+    do {                                                     \
+        if (aligned)                                         \
+            EMIT4(i, result);                                \
+        else                                                 \
+            for (int lane = 0; lane < min(count, 4); lane++) \
+                EMIT((i) + lane, LANE(result, lane));        \
+    } while (0)
+
 /* Makes the run fail. The kernel must still stay inside its operands. */
 #define REPORT_BAD_INDEX() STORE(fault, 0, 1)
 
-#define SCALAR_ACCESS(storage, value)                                    \
-    FUNCTION value load_##storage(GLOBAL const storage *p, int i)        \
-    {                                                                    \
-        return (value)p[i];                                              \
-    }                                                                    \
-    FUNCTION void store_##storage(GLOBAL storage *p, int i, value given) \
-    {                                                                    \
-        p[i] = (storage)given;                                           \
-    }
-
 #define ACCESS(storage, value)                                                \
-    SCALAR_ACCESS(storage, value)                                             \
+    FUNCTION value load_##storage(GLOBAL const storage *p, int i)             \
+    {                                                                         \
+        return (value)p[i];                                                   \
+    }                                                                         \
+    FUNCTION void store_##storage(GLOBAL storage *p, int i, value given)      \
+    {                                                                         \
+        p[i] = (storage)given;                                                \
+    }                                                                         \
     FUNCTION value##x4 load4_##storage(GLOBAL const storage *p, int i)        \
     {                                                                         \
         storage##x4 stored = *(GLOBAL const storage##x4 *)(p + i);            \
@@ -99,8 +114,6 @@ ACCESS(u32, u32)
 ACCESS(i64, i64)
 ACCESS(u64, u64)
 #endif
-SCALAR_ACCESS(u32x2, u32x2)
-SCALAR_ACCESS(u32x4, u32x4)
 
 typedef u16 bf16; /* the upper half of a float's bits */
 
@@ -150,4 +163,51 @@ FUNCTION float sigmoid(float a)
 FUNCTION float safe_tanh(float a)
 {
     return tanh(fabs(a) > 10.0f ? copysign(10.0f, a) : a);
+}
+
+#if HAS_EXACT_DIVISION
+#define exact_div(a, b) ((a) / (b))
+#else
+/* One step of Newton's method on the exact remainder. */
+FUNCTION float exact_div(float a, float b)
+{
+    float quotient = a / b;
+    float correction = fma(-quotient, b, a) / b;
+    return isfinite(correction) && correction != 0.0f ? quotient + correction : quotient;
+}
+#endif
+
+/* The rest follows graph/expr.h. */
+
+#define INTEGER_POWER(type, unsigned_type)                                                     \
+    FUNCTION type power_##type(type base, type exponent)                                       \
+    {                                                                                          \
+        if (exponent < 0 && base != 1 && base != (type)-1)                                     \
+            return 0;                                                                          \
+        unsigned_type power = 1, factor = (unsigned_type)base;                                 \
+        for (unsigned_type rest = (unsigned_type)exponent; rest; rest >>= 1, factor *= factor) \
+            power *= rest & 1 ? factor : 1;                                                    \
+        return (type)power;                                                                    \
+    }
+
+INTEGER_POWER(i32, u32)
+INTEGER_POWER(u32, u32)
+#if HAS_INT64
+INTEGER_POWER(i64, u64)
+INTEGER_POWER(u64, u64)
+#endif
+
+FUNCTION int rescale(int value, int multiplier, int shift)
+{
+    const int lowest = -0x7fffffff - 1;
+    int left = min(max(shift, 0), 30), right = -max(min(shift, 0), -31);
+    int scaled = (int)((u32)value << left);
+
+    u32 high = (u32)multiply_high(scaled, multiplier), low = (u32)scaled * (u32)multiplier;
+    int product = (int)((high << 1) + (((low >> 30) + 1u) >> 1));
+    if (scaled == lowest && multiplier == lowest)
+        product = 0x7fffffff;
+
+    int mask = (int)((1u << right) - 1u);
+    return (product >> right) + (int)((product & mask) > (mask >> 1) + (int)(product < 0));
 }

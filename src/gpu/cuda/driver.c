@@ -1,0 +1,320 @@
+/* driver.c: memory, streams, kernels and graphs on CUDA.
+ *
+ * The context is current only during each call, so the caller's own stays as it was. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/cuda/cuda.h"
+#include "gpu/embedded.h"
+
+/* A copy from or to ordinary memory makes the driver block. Those that fit go through pinned memory
+ * instead, which is reused after each wait. */
+#define STAGING_BYTES ((size_t)2 << 20)
+#define STAGING_ALIGNMENT 256
+#define MAX_STAGED_DOWNLOADS 64
+
+/* Graphs have had programmatic edges since CUDA 12.3, on cards from Hopper on. */
+#define OVERLAP_DRIVER_VERSION 12030
+#define OVERLAP_CAPABILITY 90
+
+typedef struct {
+    void *to;
+    const void *staged;
+    size_t bytes;
+} staged_download;
+
+typedef struct {
+    rn_gpu_queue base;
+    rn_cuda *cuda;
+    CUstream stream;
+
+    char *staging;
+    size_t staging_used;
+    staged_download downloads[MAX_STAGED_DOWNLOADS];
+    int download_count;
+
+    bool recording;
+    bool follows_kernel; /* the latest thing recorded is a kernel */
+} cuda_queue;
+
+struct rn_gpu_kernel {
+    CUmodule module;
+    CUfunction function;
+};
+
+rn_status rn_cuda_check(const rn_cuda_api *api, CUresult result, const char *call)
+{
+    if (result == CUDA_SUCCESS)
+        return RN_OK;
+    const char *reason = NULL;
+    api->cuGetErrorString(result, &reason);
+    return rn_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? RN_ERR_MEMORY : RN_ERR_DEVICE,
+                   "%s failed: %s (CUDA error %d)", call, reason ? reason : "unknown", result);
+}
+
+static rn_status leave_context(const rn_cuda *cuda, CUresult result, const char *call)
+{
+    CUcontext popped;
+    cuda->api.cuCtxPopCurrent_v2(&popped);
+    return rn_cuda_check(&cuda->api, result, call);
+}
+
+/* Calls a function of the driver within the device's context, and yields a status. */
+#define CALL(cuda, function, ...)                                            \
+    ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS        \
+         ? leave_context(cuda, (cuda)->api.function(__VA_ARGS__), #function) \
+         : rn_fail(RN_ERR_DEVICE, "the CUDA context cannot be made current"))
+
+/* The same for releasing something, which must not replace the message of an earlier failure. */
+#define RELEASE(cuda, function, handle)                                         \
+    do {                                                                        \
+        CUcontext popped;                                                       \
+        if ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS) { \
+            (cuda)->api.function(handle);                                       \
+            (cuda)->api.cuCtxPopCurrent_v2(&popped);                            \
+        }                                                                       \
+    } while (0)
+
+static CUdeviceptr address(rn_span span)
+{
+    return (CUdeviceptr)(uintptr_t)span.buffer + span.offset;
+}
+
+static void close_device(rn_gpu *gpu)
+{
+    rn_cuda *cuda = (rn_cuda *)gpu;
+    cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->device);
+    free(cuda);
+}
+
+static rn_status alloc_buffer(rn_gpu *gpu, size_t bytes, void **buffer)
+{
+    CUdeviceptr pointer = 0;
+    RN_TRY(CALL((rn_cuda *)gpu, cuMemAlloc_v2, &pointer, bytes));
+    *buffer = (void *)(uintptr_t)pointer; /* NOLINT(performance-no-int-to-ptr): it is a handle */
+    return RN_OK;
+}
+
+static void free_buffer(rn_gpu *gpu, void *buffer)
+{
+    RELEASE((rn_cuda *)gpu, cuMemFree_v2, address((rn_span){buffer, 0}));
+}
+
+/* ---- Streams ---- */
+
+static void queue_free(rn_gpu_queue *base)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    if (queue->stream) {
+        RELEASE(queue->cuda, cuStreamSynchronize, queue->stream);
+        RELEASE(queue->cuda, cuStreamDestroy_v2, queue->stream);
+    }
+    if (queue->staging)
+        RELEASE(queue->cuda, cuMemFreeHost, queue->staging);
+    free(queue);
+}
+
+static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
+{
+    cuda_queue *queue = calloc(1, sizeof *queue);
+    if (!queue)
+        return rn_out_of_memory();
+    queue->cuda = (rn_cuda *)gpu;
+    rn_status status = CALL(queue->cuda, cuStreamCreate, &queue->stream, CU_STREAM_NON_BLOCKING);
+    if (status == RN_OK)
+        status = CALL(queue->cuda, cuMemAllocHost_v2, (void **)&queue->staging, STAGING_BYTES);
+    if (status == RN_OK)
+        *out = &queue->base;
+    else
+        queue_free(&queue->base);
+    return status;
+}
+
+/* NULL if there is no room. */
+static void *take_staging(cuda_queue *queue, size_t bytes)
+{
+    if (bytes > STAGING_BYTES - queue->staging_used)
+        return NULL;
+    void *taken = queue->staging + queue->staging_used;
+    queue->staging_used += (size_t)rn_round_up((int64_t)bytes, STAGING_ALIGNMENT);
+    return taken;
+}
+
+static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    void *staged = take_staging(queue, bytes);
+    if (staged)
+        from = memcpy(staged, from, bytes);
+    return CALL(queue->cuda, cuMemcpyHtoDAsync_v2, address(to), from, bytes, queue->stream);
+}
+
+static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    void *staged = queue->download_count < MAX_STAGED_DOWNLOADS ? take_staging(queue, bytes) : NULL;
+    RN_TRY(CALL(queue->cuda, cuMemcpyDtoHAsync_v2, staged ? staged : to, address(from), bytes,
+                queue->stream));
+    if (staged)
+        queue->downloads[queue->download_count++] = (staged_download){to, staged, bytes};
+    return RN_OK;
+}
+
+static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    queue->follows_kernel = false;
+    return CALL(queue->cuda, cuMemcpyDtoDAsync_v2, address(to), address(from), bytes,
+                queue->stream);
+}
+
+static rn_status wait_for_stream(rn_gpu_queue *base)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    rn_status status = CALL(queue->cuda, cuStreamSynchronize, queue->stream);
+    for (int i = 0; i < queue->download_count && status == RN_OK; i++)
+        memcpy(queue->downloads[i].to, queue->downloads[i].staged, queue->downloads[i].bytes);
+    queue->download_count = 0;
+    queue->staging_used = 0;
+    return status;
+}
+
+/* In a graph, a kernel may start once the one before it has, and waits for that one to end in
+ * WAIT_FOR_INPUTS. Each waits in turn before it ends, so the wait covers all earlier kernels too.
+ */
+static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    const rn_cuda *cuda = queue->cuda;
+    CUdeviceptr pointers[RN_GPU_MAX_OPERANDS];
+    void *parameters[RN_GPU_MAX_OPERANDS + 1];
+    for (int i = 0; i < dispatch->operand_count; i++) {
+        pointers[i] = address(dispatch->operands[i]);
+        parameters[i] = &pointers[i];
+    }
+    parameters[dispatch->operand_count] = (void *)dispatch->arguments;
+
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    bool overlaps = queue->recording && queue->follows_kernel &&
+                    cuda->gpu.caps.ptx_level >= OVERLAP_CAPABILITY &&
+                    cuda->driver_version >= OVERLAP_DRIVER_VERSION;
+    queue->follows_kernel = true;
+
+    CUlaunchConfig config = {
+        .gridDimX = dispatch->groups[0],
+        .gridDimY = dispatch->groups[1],
+        .gridDimZ = dispatch->groups[2],
+        .blockDimX = (unsigned)dispatch->group_size,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .hStream = queue->stream,
+        .attrs = &overlap,
+        .numAttrs = overlaps,
+    };
+    return CALL(cuda, cuLaunchKernelEx, &config, dispatch->kernel->function, parameters, NULL);
+}
+
+/* ---- Kernels ---- */
+
+static void unload(rn_gpu *gpu, rn_gpu_kernel *kernel)
+{
+    if (kernel->module)
+        RELEASE((rn_cuda *)gpu, cuModuleUnload, kernel->module);
+    free(kernel);
+}
+
+static rn_status load(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_kernel **out)
+{
+    const rn_cuda *cuda = (rn_cuda *)gpu;
+    rn_gpu_kernel *kernel = calloc(1, sizeof *kernel);
+    if (!kernel)
+        return rn_out_of_memory();
+    rn_status status = CALL(cuda, cuModuleLoadData, &kernel->module, binary.data);
+    if (status == RN_OK)
+        status = CALL(cuda, cuModuleGetFunction, &kernel->function, kernel->module, name);
+    if (status == RN_OK)
+        *out = kernel;
+    else
+        unload(gpu, kernel);
+    return status;
+}
+
+static rn_status compile(rn_gpu *gpu, const char *source, const char *name, rn_text *binary,
+                         rn_gpu_kernel **out)
+{
+    rn_text unwanted = {0};
+    rn_text *cubin = binary ? binary : &unwanted;
+    rn_status status =
+        rn_nvrtc_compile(&((rn_cuda *)gpu)->nvrtc, source, gpu->caps.ptx_level, cubin);
+    if (status == RN_OK)
+        status = load(gpu, (rn_bytes){(const uint8_t *)cubin->data, cubin->length}, name, out);
+    rn_text_free(&unwanted);
+    return status;
+}
+
+static int group_limit(rn_gpu *gpu, rn_gpu_kernel *kernel)
+{
+    int limit = 0;
+    (void)CALL((rn_cuda *)gpu, cuFuncGetAttribute, &limit, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+               kernel->function);
+    return limit;
+}
+
+/* ---- Graphs ---- */
+
+static rn_status record_begin(rn_gpu_queue *base)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    RN_TRY(CALL(queue->cuda, cuStreamBeginCapture_v2, queue->stream,
+                CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    queue->recording = true;
+    queue->follows_kernel = false;
+    return RN_OK;
+}
+
+static rn_status record_end(rn_gpu_queue *base, void **recording)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    queue->recording = false;
+    RN_TRY(CALL(queue->cuda, cuStreamEndCapture, queue->stream, &graph));
+    rn_status status = CALL(queue->cuda, cuGraphInstantiateWithFlags, &executable, graph, 0);
+    RELEASE(queue->cuda, cuGraphDestroy, graph);
+    *recording = executable;
+    return status;
+}
+
+static rn_status replay(rn_gpu_queue *base, void *recording)
+{
+    cuda_queue *queue = (cuda_queue *)base;
+    return CALL(queue->cuda, cuGraphLaunch, recording, queue->stream);
+}
+
+static void recording_free(rn_gpu *gpu, void *recording)
+{
+    RELEASE((rn_cuda *)gpu, cuGraphExecDestroy, recording);
+}
+
+const rn_driver rn_cuda_driver = {
+    .prelude = rn_dialect_cuda,
+    .close = close_device,
+    .alloc = alloc_buffer,
+    .free = free_buffer,
+    .queue_new = queue_new,
+    .queue_free = queue_free,
+    .upload = upload,
+    .download = download,
+    .copy = copy,
+    .launch = launch,
+    .wait = wait_for_stream,
+    .compile = compile,
+    .load = load,
+    .unload = unload,
+    .group_limit = group_limit,
+    .record_begin = record_begin,
+    .record_end = record_end,
+    .replay = replay,
+    .recording_free = recording_free,
+};

@@ -1,0 +1,113 @@
+/* api.h: the part of OpenCL 1.2 that runnel calls, declared here so that building needs no SDK. A
+ * test defines RN_VENDOR_HEADERS, and compares it with Khronos's headers. */
+#ifndef RN_GPU_OPENCL_API_H
+#define RN_GPU_OPENCL_API_H
+
+#include "gpu/symbols.h"
+
+#define RN_OPENCL_CONSTANTS(X)                  \
+    X(CL_SUCCESS, 0)                            \
+    X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)     \
+    X(CL_OUT_OF_HOST_MEMORY, -6)                \
+    X(CL_FALSE, 0)                              \
+    X(CL_COMPLETE, 0)                           \
+    X(CL_MEM_READ_WRITE, 1)                     \
+    X(CL_DEVICE_TYPE_CPU, 2)                    \
+    X(CL_DEVICE_TYPE_GPU, 4)                    \
+    X(CL_DEVICE_TYPE_ACCELERATOR, 8)            \
+    X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128) \
+    X(CL_PLATFORM_VERSION, 0x0901)              \
+    X(CL_PLATFORM_NAME, 0x0902)                 \
+    X(CL_DEVICE_TYPE, 0x1000)                   \
+    X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)      \
+    X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)    \
+    X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)    \
+    X(CL_DEVICE_MAX_CLOCK_FREQUENCY, 0x100C)    \
+    X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)     \
+    X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)       \
+    X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)         \
+    X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)     \
+    X(CL_DEVICE_NAME, 0x102B)                   \
+    X(CL_DRIVER_VERSION, 0x102D)                \
+    X(CL_DEVICE_PROFILE, 0x102E)                \
+    X(CL_DEVICE_VERSION, 0x102F)                \
+    X(CL_DEVICE_EXTENSIONS, 0x1030)             \
+    X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035)    \
+    X(CL_CONTEXT_PLATFORM, 0x1084)              \
+    X(CL_PROGRAM_BINARY_SIZES, 0x1165)          \
+    X(CL_PROGRAM_BINARIES, 0x1166)              \
+    X(CL_PROGRAM_BUILD_LOG, 0x1183)             \
+    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)        \
+    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)
+
+#ifndef RN_VENDOR_HEADERS
+enum { RN_OPENCL_CONSTANTS(RN_CONSTANT_ENUMERATOR) };
+
+typedef int32_t cl_int;
+typedef uint32_t cl_uint;
+typedef uint64_t cl_ulong;
+typedef intptr_t cl_context_properties;
+typedef struct cl_platform_st *cl_platform_id;
+typedef struct cl_device_st *cl_device_id;
+typedef struct cl_context_st *cl_context;
+typedef struct cl_queue_st *cl_command_queue;
+typedef struct cl_mem_st *cl_mem;
+typedef struct cl_program_st *cl_program;
+typedef struct cl_kernel_st *cl_kernel;
+typedef struct cl_event_st *cl_event;
+#endif
+
+/* The number is the function's place in the dispatch table of an installable client driver (ICD).
+ */
+/* clang-format off */
+#define RN_OPENCL_SYMBOLS(X) \
+    X(1, cl_int, clGetPlatformInfo, (cl_platform_id, cl_uint, size_t, void *, size_t *)) \
+    X(2, cl_int, clGetDeviceIDs, (cl_platform_id, cl_ulong, cl_uint, cl_device_id *, cl_uint *)) \
+    X(3, cl_int, clGetDeviceInfo, (cl_device_id, cl_uint, size_t, void *, size_t *)) \
+    X(4, cl_context, clCreateContext, (const cl_context_properties *, cl_uint, \
+        const cl_device_id *, void (*)(const char *, const void *, size_t, void *), void *, \
+        cl_int *)) \
+    X(7, cl_int, clReleaseContext, (cl_context)) \
+    X(9, cl_command_queue, clCreateCommandQueue, (cl_context, cl_device_id, cl_ulong, cl_int *)) \
+    X(11, cl_int, clReleaseCommandQueue, (cl_command_queue)) \
+    X(14, cl_mem, clCreateBuffer, (cl_context, cl_ulong, size_t, void *, cl_int *)) \
+    X(18, cl_int, clReleaseMemObject, (cl_mem)) \
+    X(26, cl_program, clCreateProgramWithSource, (cl_context, cl_uint, const char **, \
+        const size_t *, cl_int *)) \
+    X(27, cl_program, clCreateProgramWithBinary, (cl_context, cl_uint, const cl_device_id *, \
+        const size_t *, const unsigned char **, cl_int *, cl_int *)) \
+    X(29, cl_int, clReleaseProgram, (cl_program)) \
+    X(30, cl_int, clBuildProgram, (cl_program, cl_uint, const cl_device_id *, const char *, \
+        void (*)(cl_program, void *), void *)) \
+    X(32, cl_int, clGetProgramInfo, (cl_program, cl_uint, size_t, void *, size_t *)) \
+    X(33, cl_int, clGetProgramBuildInfo, (cl_program, cl_device_id, cl_uint, size_t, void *, \
+        size_t *)) \
+    X(34, cl_kernel, clCreateKernel, (cl_program, const char *, cl_int *)) \
+    X(37, cl_int, clReleaseKernel, (cl_kernel)) \
+    X(38, cl_int, clSetKernelArg, (cl_kernel, cl_uint, size_t, const void *)) \
+    X(40, cl_int, clGetKernelWorkGroupInfo, (cl_kernel, cl_device_id, cl_uint, size_t, void *, \
+        size_t *)) \
+    X(41, cl_int, clWaitForEvents, (cl_uint, const cl_event *)) \
+    X(42, cl_int, clGetEventInfo, (cl_event, cl_uint, size_t, void *, size_t *)) \
+    X(44, cl_int, clReleaseEvent, (cl_event)) \
+    X(46, cl_int, clFlush, (cl_command_queue)) \
+    X(47, cl_int, clFinish, (cl_command_queue)) \
+    X(48, cl_int, clEnqueueReadBuffer, (cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *, \
+        cl_uint, const cl_event *, cl_event *)) \
+    X(49, cl_int, clEnqueueWriteBuffer, (cl_command_queue, cl_mem, cl_uint, size_t, size_t, \
+        const void *, cl_uint, const cl_event *, cl_event *)) \
+    X(50, cl_int, clEnqueueCopyBuffer, (cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, \
+        cl_uint, const cl_event *, cl_event *)) \
+    X(59, cl_int, clEnqueueNDRangeKernel, (cl_command_queue, cl_kernel, cl_uint, const size_t *, \
+        const size_t *, const size_t *, cl_uint, const cl_event *, cl_event *)) \
+    X(105, cl_int, clEnqueueMarkerWithWaitList, (cl_command_queue, cl_uint, const cl_event *, \
+        cl_event *))
+/* clang-format on */
+
+#define RN_OPENCL_FIELD(slot, result, name, parameters) RN_SYMBOL_FIELD(result, name, parameters)
+
+typedef struct {
+    RN_OPENCL_SYMBOLS(RN_OPENCL_FIELD)
+} rn_opencl_api;
+
+#endif

@@ -1,0 +1,298 @@
+/* driver.c: memory, queues and kernels on OpenCL. */
+#include <stdlib.h>
+
+#include "gpu/embedded.h"
+#include "gpu/opencl/opencl.h"
+#include "plan/step.h"
+
+/* Mobile drivers start no work until a flush, and each flush costs time. */
+#define LAUNCHES_PER_FLUSH 16
+
+/* Many drivers spin while they wait. After a wait this long the next one sleeps, and looks up about
+ * this many times, which makes it 1% late on average. */
+#define LONG_WAIT_SECONDS 2e-3
+#define POLLS_PER_WAIT 50
+#define LONGEST_SLEEP_SECONDS 1e-3
+
+typedef struct {
+    rn_gpu_queue base;
+    const rn_opencl_api *api;
+    cl_command_queue handle;
+    int unflushed;
+    double latest_wait_seconds;
+} opencl_queue;
+
+struct rn_gpu_kernel {
+    cl_program program;
+    cl_kernel handle;
+    rn_mutex lock; /* arguments belong to the kernel, from being set until the launch is queued */
+};
+
+rn_status rn_opencl_check(cl_int result, const char *call)
+{
+    if (result == CL_SUCCESS)
+        return RN_OK;
+    if (result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY)
+        return rn_fail(RN_ERR_MEMORY, "%s failed: out of memory (OpenCL error %d)", call, result);
+    return rn_fail(RN_ERR_DEVICE, "%s failed with OpenCL error %d", call, result);
+}
+
+#define CALL(api, function, ...) rn_opencl_check((api)->function(__VA_ARGS__), #function)
+
+static void close_device(rn_gpu *gpu)
+{
+    rn_opencl *opencl = (rn_opencl *)gpu;
+    opencl->api.clReleaseContext(opencl->context);
+    free(opencl);
+}
+
+static rn_status alloc_buffer(rn_gpu *gpu, size_t bytes, void **buffer)
+{
+    const rn_opencl *opencl = (rn_opencl *)gpu;
+    cl_int result;
+    *buffer = opencl->api.clCreateBuffer(opencl->context, CL_MEM_READ_WRITE, bytes, NULL, &result);
+    return rn_opencl_check(result, "clCreateBuffer");
+}
+
+static void free_buffer(rn_gpu *gpu, void *buffer)
+{
+    ((rn_opencl *)gpu)->api.clReleaseMemObject(buffer);
+}
+
+/* ---- Queues ---- */
+
+static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
+{
+    const rn_opencl *opencl = (rn_opencl *)gpu;
+    opencl_queue *queue = calloc(1, sizeof *queue);
+    if (!queue)
+        return rn_out_of_memory();
+    cl_int result;
+    queue->api = &opencl->api;
+    queue->handle = opencl->api.clCreateCommandQueue(opencl->context, opencl->id, 0, &result);
+    if (result == CL_SUCCESS)
+        *out = &queue->base;
+    else
+        free(queue);
+    return rn_opencl_check(result, "clCreateCommandQueue");
+}
+
+static void queue_free(rn_gpu_queue *base)
+{
+    opencl_queue *queue = (opencl_queue *)base;
+    queue->api->clFinish(queue->handle);
+    queue->api->clReleaseCommandQueue(queue->handle);
+    free(queue);
+}
+
+static rn_status flush(opencl_queue *queue)
+{
+    queue->unflushed = 0;
+    return CALL(queue->api, clFlush, queue->handle);
+}
+
+static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes)
+{
+    const opencl_queue *queue = (opencl_queue *)base;
+    return CALL(queue->api, clEnqueueWriteBuffer, queue->handle, to.buffer, CL_FALSE, to.offset,
+                bytes, from, 0, NULL, NULL);
+}
+
+/* A download usually ends a run, which should get under way before the caller waits for it. */
+static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes)
+{
+    opencl_queue *queue = (opencl_queue *)base;
+    RN_TRY(CALL(queue->api, clEnqueueReadBuffer, queue->handle, from.buffer, CL_FALSE, from.offset,
+                bytes, to, 0, NULL, NULL));
+    return flush(queue);
+}
+
+static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes)
+{
+    const opencl_queue *queue = (opencl_queue *)base;
+    return CALL(queue->api, clEnqueueCopyBuffer, queue->handle, from.buffer, to.buffer, from.offset,
+                to.offset, bytes, 0, NULL, NULL);
+}
+
+static rn_status enqueue_kernel(const opencl_queue *queue, const rn_dispatch *dispatch)
+{
+    const rn_opencl_api *api = queue->api;
+    cl_kernel kernel = dispatch->kernel->handle;
+    cl_uint slot = 0;
+    for (int i = 0; i < dispatch->operand_count; i++) {
+        cl_mem buffer = dispatch->operands[i].buffer;
+        cl_uint offset = (cl_uint)(dispatch->operands[i].offset / RN_GPU_ALIGNMENT);
+        RN_TRY(CALL(api, clSetKernelArg, kernel, slot++, sizeof buffer, &buffer));
+        RN_TRY(CALL(api, clSetKernelArg, kernel, slot++, sizeof offset, &offset));
+    }
+    RN_TRY(CALL(api, clSetKernelArg, kernel, slot,
+                (size_t)dispatch->argument_count * sizeof(int32_t), dispatch->arguments));
+
+    const size_t local[] = {(size_t)dispatch->group_size, 1, 1};
+    const size_t global[] = {dispatch->groups[0] * local[0], dispatch->groups[1],
+                             dispatch->groups[2]};
+    return CALL(api, clEnqueueNDRangeKernel, queue->handle, kernel, 3, NULL, global, local, 0, NULL,
+                NULL);
+}
+
+static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
+{
+    opencl_queue *queue = (opencl_queue *)base;
+    rn_mutex_lock(&dispatch->kernel->lock);
+    rn_status status = enqueue_kernel(queue, dispatch);
+    rn_mutex_unlock(&dispatch->kernel->lock);
+    return status == RN_OK && ++queue->unflushed == LAUNCHES_PER_FLUSH ? flush(queue) : status;
+}
+
+static rn_status sleep_until(opencl_queue *queue, cl_event event)
+{
+    double interval = queue->latest_wait_seconds / POLLS_PER_WAIT;
+    RN_TRY(flush(queue));
+    for (;;) {
+        cl_int state;
+        RN_TRY(CALL(queue->api, clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                    sizeof state, &state, NULL));
+        if (state <= CL_COMPLETE) /* negative if it failed */
+            break;
+        rn_sleep(interval < LONGEST_SLEEP_SECONDS ? interval : LONGEST_SLEEP_SECONDS);
+    }
+    /* Only a wait makes the results visible to this thread. */
+    return CALL(queue->api, clWaitForEvents, 1, &event);
+}
+
+static rn_status wait_for_queue(rn_gpu_queue *base)
+{
+    opencl_queue *queue = (opencl_queue *)base;
+    const rn_opencl_api *api = queue->api;
+    double start = rn_now();
+    rn_status status;
+    cl_event end;
+    if (queue->latest_wait_seconds >= LONG_WAIT_SECONDS &&
+        api->clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &end) == CL_SUCCESS) {
+        status = sleep_until(queue, end);
+        api->clReleaseEvent(end);
+    } else {
+        status = CALL(api, clFinish, queue->handle);
+    }
+    queue->unflushed = 0;
+    queue->latest_wait_seconds = rn_now() - start;
+    return status;
+}
+
+/* ---- Kernels ---- */
+
+static rn_status fail_with_log(const rn_opencl *opencl, cl_program program, cl_int result)
+{
+    const rn_opencl_api *api = &opencl->api;
+    size_t size = 0;
+    api->clGetProgramBuildInfo(program, opencl->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = calloc(size + 1, 1);
+    if (!log)
+        return rn_out_of_memory();
+    api->clGetProgramBuildInfo(program, opencl->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    rn_set_error("OpenCL error %d\n%s", result, log);
+    free(log);
+    return RN_ERR_DEVICE;
+}
+
+static rn_status build(const rn_opencl *opencl, const char *name, rn_gpu_kernel *kernel)
+{
+    const rn_opencl_api *api = &opencl->api;
+    cl_int result =
+        api->clBuildProgram(kernel->program, 1, &opencl->id, opencl->build_options, NULL, NULL);
+    if (result != CL_SUCCESS)
+        return fail_with_log(opencl, kernel->program, result);
+    kernel->handle = api->clCreateKernel(kernel->program, name, &result);
+    return rn_opencl_check(result, "clCreateKernel");
+}
+
+static void unload(rn_gpu *gpu, rn_gpu_kernel *kernel)
+{
+    const rn_opencl_api *api = &((rn_opencl *)gpu)->api;
+    if (kernel->handle)
+        api->clReleaseKernel(kernel->handle);
+    api->clReleaseProgram(kernel->program);
+    rn_mutex_destroy(&kernel->lock);
+    free(kernel);
+}
+
+/* Takes over `program`. */
+static rn_status make_kernel(rn_opencl *opencl, cl_program program, const char *name,
+                             rn_gpu_kernel **out)
+{
+    rn_gpu_kernel *kernel = calloc(1, sizeof *kernel);
+    if (!kernel) {
+        opencl->api.clReleaseProgram(program);
+        return rn_out_of_memory();
+    }
+    kernel->program = program;
+    rn_mutex_init(&kernel->lock);
+    rn_status status = build(opencl, name, kernel);
+    if (status == RN_OK)
+        *out = kernel;
+    else
+        unload(&opencl->gpu, kernel);
+    return status;
+}
+
+static void add_binary(const rn_opencl_api *api, cl_program program, rn_text *binary)
+{
+    size_t size = 0;
+    api->clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
+    unsigned char *bytes = size > 0 ? malloc(size) : NULL;
+    if (bytes && api->clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof bytes, &bytes, NULL) ==
+                     CL_SUCCESS)
+        rn_text_add_bytes(binary, bytes, size);
+    free(bytes);
+}
+
+static rn_status compile(rn_gpu *gpu, const char *source, const char *name, rn_text *binary,
+                         rn_gpu_kernel **out)
+{
+    rn_opencl *opencl = (rn_opencl *)gpu;
+    cl_int result;
+    cl_program program =
+        opencl->api.clCreateProgramWithSource(opencl->context, 1, &source, NULL, &result);
+    RN_TRY(rn_opencl_check(result, "clCreateProgramWithSource"));
+    RN_TRY(make_kernel(opencl, program, name, out));
+    if (binary)
+        add_binary(&opencl->api, program, binary);
+    return RN_OK;
+}
+
+static rn_status load(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_kernel **out)
+{
+    rn_opencl *opencl = (rn_opencl *)gpu;
+    cl_int result;
+    cl_program program = opencl->api.clCreateProgramWithBinary(
+        opencl->context, 1, &opencl->id, &binary.size, &binary.data, NULL, &result);
+    RN_TRY(rn_opencl_check(result, "clCreateProgramWithBinary"));
+    return make_kernel(opencl, program, name, out);
+}
+
+static int group_limit(rn_gpu *gpu, rn_gpu_kernel *kernel)
+{
+    const rn_opencl *opencl = (rn_opencl *)gpu;
+    size_t limit = 0;
+    opencl->api.clGetKernelWorkGroupInfo(kernel->handle, opencl->id, CL_KERNEL_WORK_GROUP_SIZE,
+                                         sizeof limit, &limit, NULL);
+    return (int)limit;
+}
+
+const rn_driver rn_opencl_driver = {
+    .prelude = rn_dialect_opencl,
+    .close = close_device,
+    .alloc = alloc_buffer,
+    .free = free_buffer,
+    .queue_new = queue_new,
+    .queue_free = queue_free,
+    .upload = upload,
+    .download = download,
+    .copy = copy,
+    .launch = launch,
+    .wait = wait_for_queue,
+    .compile = compile,
+    .load = load,
+    .unload = unload,
+    .group_limit = group_limit,
+};

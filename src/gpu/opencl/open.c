@@ -1,0 +1,206 @@
+/* open.c: lists and opens OpenCL devices. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/gpu.h"
+#include "gpu/opencl/opencl.h"
+
+#define BUSY_THREADS_PER_UNIT 512
+#define LOCAL_BYTES_PER_THREAD 32 /* a vector of 64-bit integers */
+#define TEXT_BYTES 256
+
+/* OpenCL reports neither rates nor registers. These are typical of a card, and of a GPU that shares
+ * the CPU's memory. */
+typedef struct {
+    double lanes_per_unit, bytes_per_second, seconds_per_step;
+    int vector_accumulators;
+} device_class;
+
+static const device_class discrete = {64, 200e9, 6e-6, 16}, integrated = {32, 15e9, 50e-6, 4};
+
+/* Each of these gives zero or an empty text if the driver does not answer. */
+
+static cl_uint query_uint(const rn_opencl_device *device, cl_uint what)
+{
+    cl_uint value = 0;
+    device->api.clGetDeviceInfo(device->id, what, sizeof value, &value, NULL);
+    return value;
+}
+
+static cl_ulong query_ulong(const rn_opencl_device *device, cl_uint what)
+{
+    cl_ulong value = 0;
+    device->api.clGetDeviceInfo(device->id, what, sizeof value, &value, NULL);
+    return value;
+}
+
+/* The first of a list of sizes. */
+static size_t query_size(const rn_opencl_device *device, cl_uint what)
+{
+    size_t values[8] = {0};
+    device->api.clGetDeviceInfo(device->id, what, sizeof values, values, NULL);
+    return values[0];
+}
+
+typedef struct {
+    char text[TEXT_BYTES];
+} short_text;
+
+static short_text query_text(const rn_opencl_device *device, cl_uint what)
+{
+    short_text value = {""};
+    device->api.clGetDeviceInfo(device->id, what, TEXT_BYTES - 1, value.text, NULL);
+    return value;
+}
+
+static short_text query_platform(const rn_opencl_device *device, cl_uint what)
+{
+    short_text value = {""};
+    device->api.clGetPlatformInfo(device->platform, what, TEXT_BYTES - 1, value.text, NULL);
+    return value;
+}
+
+static bool has_extension(const rn_opencl_device *device, const char *name)
+{
+    size_t size = 0;
+    device->api.clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size);
+    char *names = calloc(size + 1, 1);
+    if (!names)
+        return false;
+    device->api.clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, size, names, NULL);
+    bool found = strstr(names, name) != NULL;
+    free(names);
+    return found;
+}
+
+static short_text describe(const rn_opencl_device *device)
+{
+    short_text description;
+    snprintf(description.text, sizeof description.text, "%s (%.48s, driver %.64s)", device->model,
+             query_platform(device, CL_PLATFORM_NAME).text,
+             query_text(device, CL_DRIVER_VERSION).text);
+    return description;
+}
+
+static const device_class *class_of(const rn_opencl_device *device)
+{
+    return query_uint(device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? &integrated : &discrete;
+}
+
+static rn_gpu_caps query_caps(const rn_opencl_device *device)
+{
+    size_t group_limit = query_size(device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    size_t axis_limit = query_size(device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
+    cl_ulong local_bytes = query_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE);
+    size_t group_size = 1;
+    while (2 * group_size <= group_limit && 2 * group_size <= axis_limit &&
+           2 * group_size * LOCAL_BYTES_PER_THREAD <= local_bytes)
+        group_size *= 2;
+
+    int units = (int)rn_max_i64(query_uint(device, CL_DEVICE_MAX_COMPUTE_UNITS), 1);
+    bool embedded = strcmp(query_text(device, CL_DEVICE_PROFILE).text, "EMBEDDED_PROFILE") == 0;
+    return (rn_gpu_caps){
+        .compute_units = units,
+        .busy_threads = units * BUSY_THREADS_PER_UNIT,
+        .max_group_size = (int)group_size,
+        .local_bytes = (int)rn_min_i64((int64_t)local_bytes, INT32_MAX),
+        .vector_accumulators = class_of(device)->vector_accumulators,
+        .int64 = !embedded || has_extension(device, "cles_khr_int64"),
+        .exact_division =
+            query_ulong(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
+    };
+}
+
+static void estimate_costs(const rn_opencl_device *found, rn_gpu *gpu)
+{
+    const device_class *kind = class_of(found);
+    double hertz = 1e6 * (double)rn_max_i64(query_uint(found, CL_DEVICE_MAX_CLOCK_FREQUENCY), 1);
+    gpu->device.flops_per_second =
+        RN_GPU_USUAL_EFFICIENCY * 2 * kind->lanes_per_unit * gpu->caps.compute_units * hertz;
+    gpu->device.bytes_per_second = kind->bytes_per_second;
+    gpu->device.seconds_per_step = kind->seconds_per_step;
+}
+
+static void fill_device(const rn_opencl_device *found, int index, rn_opencl *opencl)
+{
+    /* Kernels take an offset as 32 bits, in units of 16 bytes. */
+    const cl_ulong addressable = SIZE_MAX > UINT32_MAX ? (cl_ulong)UINT32_MAX * 16 : SIZE_MAX;
+    cl_ulong largest = query_ulong(found, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+
+    rn_gpu *gpu = &opencl->gpu;
+    snprintf(gpu->device.name, sizeof gpu->device.name, "opencl:%d", index);
+    snprintf(gpu->device.description, sizeof gpu->device.description, "%s", describe(found).text);
+    gpu->device.is_real_gpu = found->is_real_gpu;
+    gpu->device.max_buffer_bytes = (size_t)(largest < addressable ? largest : addressable);
+    gpu->driver = &rn_opencl_driver;
+    gpu->caps = query_caps(found);
+    estimate_costs(found, gpu);
+
+    opencl->api = found->api;
+    opencl->id = found->id;
+    opencl->build_options = gpu->caps.exact_division
+                                ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
+                                : "-cl-std=CL1.2 -w";
+    rn_hash_add_string(&gpu->compiler, opencl->build_options);
+    rn_hash_add_string(&gpu->compiler, found->model);
+    rn_hash_add_string(&gpu->compiler, query_text(found, CL_DEVICE_VERSION).text);
+    rn_hash_add_string(&gpu->compiler, query_text(found, CL_DRIVER_VERSION).text);
+    rn_hash_add_string(&gpu->compiler, query_platform(found, CL_PLATFORM_VERSION).text);
+}
+
+static rn_status list_devices(rn_device_visitor *visit, void *context)
+{
+    rn_opencl_devices found;
+    RN_TRY(rn_opencl_find(&found));
+    for (int i = 0; i < found.count; i++)
+        visit(context, i, describe(&found.devices[i]).text, found.devices[i].is_real_gpu);
+    return RN_OK;
+}
+
+/* A card before an integrated GPU, before anything else. */
+static int merit(const rn_opencl_device *device)
+{
+    return !device->is_real_gpu ? 0 : class_of(device) == &integrated ? 1 : 2;
+}
+
+static int best_device(const rn_opencl_devices *found)
+{
+    int best = 0;
+    for (int i = 1; i < found->count; i++) {
+        if (merit(&found->devices[i]) > merit(&found->devices[best]))
+            best = i;
+    }
+    return best;
+}
+
+static rn_status open_device(int index, const rn_device_options *options, rn_device **out)
+{
+    rn_opencl_devices found;
+    RN_TRY(rn_opencl_find(&found));
+    if (index >= found.count)
+        return rn_fail(RN_ERR_DEVICE, "there is no opencl:%d; the last is opencl:%d", index,
+                       found.count - 1);
+    if (index < 0)
+        index = best_device(&found);
+
+    const rn_opencl_device *device = &found.devices[index];
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)device->platform, 0};
+    cl_int result;
+    cl_context context =
+        device->api.clCreateContext(properties, 1, &device->id, NULL, NULL, &result);
+    RN_TRY(rn_opencl_check(result, "clCreateContext"));
+
+    rn_opencl *opencl = calloc(1, sizeof *opencl);
+    if (!opencl) {
+        device->api.clReleaseContext(context);
+        return rn_out_of_memory();
+    }
+    opencl->context = context;
+    fill_device(device, index, opencl);
+    *out = rn_gpu_init(&opencl->gpu, options);
+    return RN_OK;
+}
+
+const rn_device_kind rn_opencl_kind = {"opencl", list_devices, open_device};

@@ -1,0 +1,29 @@
+/* program.h: a device's programs. Each holds one kernel, is shared by all steps with its recipe,
+ * and lasts until the device closes. */
+#ifndef RN_GPU_PROGRAM_H
+#define RN_GPU_PROGRAM_H
+
+#include "gpu/recipe.h"
+
+typedef struct {
+    rn_hash key;
+    const char *name, *file;
+
+    /* These change, under the lock, only until the program is built. */
+    rn_mutex lock;
+    atomic_bool built;
+    rn_text generated; /* the source between the prelude and the file */
+    int group_size, team_size;
+    rn_gpu_kernel *kernel;
+} rn_program;
+
+/* Finds or adds the recipe's program, without building it. */
+rn_status rn_program_find(rn_gpu *gpu, const rn_recipe *recipe, rn_program **out);
+
+/* Builds, in parallel, those that are not built yet; a program may be listed many times. Reorders
+ * `programs`, and adds to *compiled how many of them the disk cache lacked. */
+rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count, size_t *compiled);
+
+void rn_programs_free(rn_gpu *gpu);
+
+#endif

@@ -1,0 +1,200 @@
+/* recipe.c: hashes a recipe, and prints its definitions, operands and epilogue. */
+#include "gpu/recipe.h"
+
+#include <inttypes.h>
+
+#include "gpu/expression.h"
+
+static const rn_type_names type_names[RN_TYPE_COUNT] = {
+    [RN_F32] = {"f32", "f32"}, [RN_F16] = {"f16", "f32"}, [RN_BF16] = {"bf16", "f32"},
+    [RN_I8] = {"i8", "i32"},   [RN_U8] = {"u8", "i32"},   [RN_I16] = {"i16", "i32"},
+    [RN_U16] = {"u16", "i32"}, [RN_I32] = {"i32", "i32"}, [RN_U32] = {"u32", "u32"},
+    [RN_I64] = {"i64", "i64"}, [RN_U64] = {"u64", "u64"}, [RN_BOOL] = {"u8", "i32"},
+    [RN_I4] = {"i8", "i32"},   [RN_U4] = {"u8", "i32"},   [RN_I2] = {"i8", "i32"},
+    [RN_U2] = {"u8", "i32"},
+};
+
+rn_status rn_check_kernel_type(const rn_gpu_caps *caps, rn_type type)
+{
+    if (!type_names[type].storage)
+        return rn_fail(RN_ERR_UNSUPPORTED, "GPU kernels do not compute in %s", rn_type_name(type));
+    if (rn_type_size(type) == 8 && !caps->int64)
+        return rn_fail(RN_ERR_UNSUPPORTED, "the device has no 64-bit integers");
+    return RN_OK;
+}
+
+rn_type_names rn_dialect_names(rn_type type)
+{
+    return type_names[type];
+}
+
+rn_hash rn_recipe_key(const rn_recipe *recipe)
+{
+    const rn_node *node = recipe->result;
+    const intptr_t head[] = {(intptr_t)recipe->name, (intptr_t)recipe->file, recipe->group_size,
+                             recipe->team_size, node ? (intptr_t)node->out[0]->type : 0};
+    rn_hash key = {0};
+    rn_hash_add(&key, head, sizeof head);
+    rn_hash_add(&key, recipe->definitions, recipe->definition_count * sizeof(rn_definition));
+    rn_hash_add(&key, recipe->numbers, recipe->number_count * sizeof(rn_number));
+    rn_hash_add(&key, recipe->parameters, recipe->parameter_count * sizeof(rn_parameter));
+    if (node) {
+        rn_hash_add(&key, recipe->inputs, recipe->input_count * sizeof(rn_broadcast_input));
+        rn_expression_hash(&node->expr, &key);
+    }
+    return key;
+}
+
+/* ---- Definitions and operands ---- */
+
+static void print_number(rn_number number, rn_text *text)
+{
+    if (number.is_argument)
+        rn_text_printf(text, "arguments.at[%" PRId32 "]", number.value);
+    else
+        rn_text_printf(text, number.value < 0 ? "(%" PRId32 ")" : "%" PRId32, number.value);
+}
+
+static void print_definition(const rn_recipe *recipe, const rn_definition *definition,
+                             rn_text *text)
+{
+    const rn_number *numbers = &recipe->numbers[definition->first];
+    rn_text_printf(text, "#define %s ", definition->name);
+    switch ((rn_definition_kind)definition->kind) {
+    case RN_DEFINE_INT:
+        print_number(numbers[0], text);
+        break;
+    case RN_DEFINE_LIST:
+        for (int i = 0; i < definition->count; i++) {
+            rn_text_add(text, i ? ", " : "{");
+            print_number(numbers[i], text);
+        }
+        rn_text_add(text, "}");
+        break;
+    case RN_DEFINE_FLOAT:
+        rn_text_printf(text, "float_from_bits(0x%" PRIx32 "u)", (uint32_t)numbers[0].value);
+        break;
+    case RN_DEFINE_TEXT:
+        rn_text_add(text, definition->text);
+        break;
+    }
+    rn_text_add(text, "\n");
+}
+
+static void print_operands(const rn_recipe *recipe, rn_text *text)
+{
+    static const char *const accesses[] = {[RN_ACCESS_READ] = "READ",
+                                           [RN_ACCESS_WRITE] = "WRITE",
+                                           [RN_ACCESS_SCRATCH] = "WRITE",
+                                           [RN_ACCESS_WEIGHT] = "WEIGHT"};
+    rn_text_add(text, "#define OPERANDS(each)");
+    for (int i = 0; i < recipe->parameter_count; i++) {
+        const rn_parameter *p = &recipe->parameters[i];
+        rn_text_printf(text, " each(%d, %s, %s, %s)", i, accesses[p->access], p->type.storage,
+                       p->name);
+    }
+    for (int i = 0; i < recipe->parameter_count; i++) {
+        const rn_parameter *p = &recipe->parameters[i];
+        rn_text_printf(text, "\n#define %s_storage %s\n#define %s_value %s", p->name,
+                       p->type.storage, p->name, p->type.value);
+    }
+    rn_text_add(text, "\n");
+}
+
+void rn_recipe_print_definitions(const rn_recipe *recipe, rn_text *text)
+{
+    rn_text_printf(text, "#define KERNEL_NAME %s\n#define ARGUMENT_COUNT %d\n", recipe->name,
+                   recipe->argument_count);
+    for (int i = 0; i < recipe->definition_count; i++)
+        print_definition(recipe, &recipe->definitions[i], text);
+    print_operands(recipe, text);
+}
+
+/* ---- The epilogue ---- */
+
+/* Defines NAME_at(i), the position in the input of what output element i reads. */
+static void print_position(const rn_recipe *recipe, const rn_broadcast_input *input, rn_text *text)
+{
+    rn_text_printf(text, "#define %s_at(i) (int)(0", recipe->parameters[input->parameter].name);
+    for (int run = 0; run < input->run_count; run++) {
+        const rn_number *numbers = &recipe->numbers[input->first + 1 + 3 * run];
+        rn_text_add(text, " + (u32)(i) / ");
+        print_number(numbers[0], text);
+        if (run < input->run_count - 1 || !input->walks_first) {
+            rn_text_add(text, " % ");
+            print_number(numbers[1], text);
+        }
+        rn_text_add(text, " * ");
+        print_number(numbers[2], text);
+    }
+    rn_text_add(text, ")\n");
+}
+
+static void print_vector_load(const rn_recipe *recipe, const rn_broadcast_input *input,
+                              rn_text *text)
+{
+    const char *name = recipe->parameters[input->parameter].name;
+    rn_text_printf(text, "    VALUE4(%s) v%d = ", name, input->input);
+    print_number(recipe->numbers[input->first], text);
+    if (input->walks_last)
+        rn_text_printf(text, " ? LOAD4(%s, %s_at(i))", name, name);
+    else
+        rn_text_printf(text, " ? SPLAT(VALUE(%s), LOAD(%s, %s_at(i)))", name, name, name);
+    rn_text_printf(text, " : VECTOR(VALUE(%s)", name);
+    for (int lane = 0; lane < 4; lane++)
+        rn_text_printf(text, ", LOAD(%s, %s_at(i + %d))", name, name, lane);
+    rn_text_add(text, ");\n");
+}
+
+static void print_evaluate(const rn_recipe *recipe, rn_text *text)
+{
+    rn_text_add(text, "FUNCTION VALUE(y) evaluate(RESULT result");
+    for (int i = 0; i < recipe->input_count; i++) {
+        const rn_broadcast_input *input = &recipe->inputs[i];
+        rn_text_printf(text, ", VALUE(%s) v%d", recipe->parameters[input->parameter].name,
+                       input->input);
+    }
+    rn_text_add(text, ")\n{\n");
+    rn_expression_print(recipe->result, text);
+    rn_text_add(text, "}\n");
+}
+
+static void print_finish(const rn_recipe *recipe, rn_text *text)
+{
+    rn_text_add(text, "FUNCTION VALUE(y) finish(PARAMETERS, int i, RESULT result)\n{\n"
+                      "    return evaluate(result");
+    for (int i = 0; i < recipe->input_count; i++) {
+        const char *name = recipe->parameters[recipe->inputs[i].parameter].name;
+        rn_text_printf(text, ", LOAD(%s, %s_at(i))", name, name);
+    }
+    rn_text_add(text, ");\n}\n");
+}
+
+static void print_finish4(const rn_recipe *recipe, rn_text *text)
+{
+    rn_text_add(text,
+                "FUNCTION VALUE4(y) finish4(PARAMETERS, int i, VECTOR_OF(RESULT) result)\n{\n");
+    for (int i = 0; i < recipe->input_count; i++)
+        print_vector_load(recipe, &recipe->inputs[i], text);
+    rn_text_add(text, "    return VECTOR(VALUE(y)");
+    for (const char *lane = "xyzw"; *lane; lane++) {
+        rn_text_printf(text, ", evaluate(result.%c", *lane);
+        for (int i = 0; i < recipe->input_count; i++)
+            rn_text_printf(text, ", v%d.%c", recipe->inputs[i].input, *lane);
+        rn_text_add(text, ")");
+    }
+    rn_text_add(text, ");\n}\n");
+}
+
+void rn_recipe_print_epilogue(const rn_recipe *recipe, rn_text *text)
+{
+    if (!recipe->result)
+        return;
+    rn_text_printf(text, "#define RESULT %s\n",
+                   rn_dialect_names(rn_expression_result_type(recipe->result)).value);
+    for (int i = 0; i < recipe->input_count; i++)
+        print_position(recipe, &recipe->inputs[i], text);
+    print_evaluate(recipe, text);
+    print_finish(recipe, text);
+    print_finish4(recipe, text);
+}

@@ -1,0 +1,32 @@
+/* task.c: puts a step's kernel on a queue. */
+#include "gpu/task.h"
+
+#include <string.h>
+
+rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
+{
+    const rn_gpu_task *task = step->state;
+    const rn_program *program = task->program;
+    rn_gpu_queue *gpu_queue = (rn_gpu_queue *)queue;
+    rn_dispatch dispatch = {
+        .kernel = program->kernel,
+        .groups = {task->extents[0], task->extents[1], task->extents[2]},
+        .group_size = program->group_size,
+        .operands = step->spans,
+        .operand_count = step->operand_count,
+        .arguments = task->arguments,
+        .argument_count = task->argument_count,
+    };
+    if (program->team_size)
+        dispatch.groups[0] =
+            (uint32_t)rn_ceil_div(task->extents[0], program->group_size / program->team_size);
+
+    rn_span operands[RN_GPU_MAX_OPERANDS];
+    if (task->may_fault) {
+        memcpy(operands, step->spans, (size_t)step->operand_count * sizeof operands[0]);
+        operands[dispatch.operand_count++] = (rn_span){gpu_queue->fault, 0};
+        dispatch.operands = operands;
+        gpu_queue->may_fault = true;
+    }
+    return gpu_queue->gpu->driver->launch(gpu_queue, &dispatch);
+}

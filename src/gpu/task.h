@@ -1,0 +1,23 @@
+/* task.h: the state of a step that launches a kernel, and how it runs. */
+#ifndef RN_GPU_TASK_H
+#define RN_GPU_TASK_H
+
+#include "gpu/program.h"
+
+typedef struct {
+    rn_program *program;
+    uint32_t extents[3]; /* in teams if the program has them, else in groups */
+    bool may_fault;      /* the queue's fault flag follows the step's operands */
+    int argument_count;
+    int32_t arguments[];
+} rn_gpu_task;
+
+rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue);
+
+/* NULL for a step of the planner's own making. */
+static inline const rn_gpu_task *rn_gpu_task_of(const rn_step *step)
+{
+    return step->run == rn_gpu_task_run ? step->state : NULL;
+}
+
+#endif

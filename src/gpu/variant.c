@@ -1,0 +1,50 @@
+/* variant.c: the table of variants, and the choice among them. */
+#include "gpu/variant.h"
+
+#include "gpu/variants/portable.h"
+
+#define FIRST_CLASS_LIMIT 32
+#define CLASS_RATIO 16
+
+/* The first that suits a node wins, so a special variant comes before a general one. */
+/* clang-format off */
+static const rn_variant *const variants[] = {
+    &rn_portable_map,
+    &rn_portable_depthwise,
+    &rn_portable_conv,
+    &rn_portable_deconv,
+    &rn_portable_matmul,
+    &rn_portable_pool,
+    &rn_portable_resize,
+    &rn_portable_reduce,
+    &rn_portable_softmax,
+    &rn_portable_norm,
+    &rn_portable_cumulative,
+    &rn_portable_copy,
+    &rn_portable_concat,
+    &rn_portable_pad,
+    &rn_portable_gather,
+    &rn_portable_scatter,
+    &rn_portable_recurrent,
+};
+/* clang-format on */
+
+rn_status rn_variant_plan(rn_draft *draft, const rn_node *node)
+{
+    for (size_t i = 0; i < RN_COUNT_OF(variants); i++) {
+        const rn_variant *variant = variants[i];
+        if (variant->op == node->op && (!variant->suits || variant->suits(draft, node)))
+            return variant->plan(draft, node);
+    }
+    return rn_fail(RN_ERR_UNSUPPORTED, "there is no GPU kernel for %s", node->op->name);
+}
+
+int64_t rn_size_class(const rn_draft *draft, int64_t extent)
+{
+    if (!draft->graph->varies || extent <= 1)
+        return extent;
+    int64_t limit = FIRST_CLASS_LIMIT;
+    while (extent > limit)
+        limit *= CLASS_RATIO;
+    return limit == FIRST_CLASS_LIMIT ? limit / 2 : limit / 4; /* about the middle of the class */
+}

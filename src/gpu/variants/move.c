@@ -1,0 +1,206 @@
+/* move.c: the operators that rearrange elements without computing (kernels/move.clh), and scatter.
+ */
+#include "gpu/embedded.h"
+#include "gpu/variants/parts.h"
+#include "gpu/variants/portable.h"
+#include "ops/concat.h"
+#include "ops/copy.h"
+#include "ops/gather.h"
+#include "ops/pad.h"
+#include "ops/scatter.h"
+
+/* Elements move as plain bits, whatever they mean, unless floats change their width on the way. */
+static rn_type carrier(const rn_node *node, const rn_value *value)
+{
+    static const rn_type by_size[] = {[1] = RN_U8, [2] = RN_U16, [4] = RN_U32, [8] = RN_U64};
+    rn_type result = node->out[0]->type;
+    for (int i = 0; i < node->own_count; i++) {
+        const rn_value *input = node->in[i];
+        if (input && rn_type_is_float(input->type) && input->type != result)
+            return value->type;
+    }
+    return by_size[rn_type_size(value->type)];
+}
+
+static void read_moved(rn_launch *launch, const rn_node *node, const char *name, rn_value *value)
+{
+    rn_launch_read_as(launch, name, value, carrier(node, value));
+}
+
+static void write_moved(rn_launch *launch, const rn_node *node)
+{
+    rn_launch_write_as(launch, "y", node->out[0], carrier(node, node->out[0]));
+}
+
+static rn_status launch_moves(rn_launch *launch, int64_t count, bool wide)
+{
+    rn_launch_extent(launch, "COUNT", count);
+    rn_launch_number(launch, "WIDE", wide);
+    return rn_launch_items(launch, wide ? count / 4 : count);
+}
+
+static rn_status plan_copy(rn_draft *draft, const rn_node *node)
+{
+    rn_shape shape = node->out[0]->shape;
+    int64_t strides[1][RN_MAX_RANK];
+    int64_t start = rn_copy_strides(node, strides[0]);
+    rn_merge_axes(&shape, strides, 1);
+    int last = shape.rank - 1;
+    bool wide = strides[0][last] == 1 && shape.dims[last] % 4 == 0 && start % 4 == 0;
+    for (int axis = 0; axis < last; axis++)
+        wide &= strides[0][axis] % 4 == 0;
+
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "copy", rn_kernel_copy);
+    read_moved(&launch, node, "x", node->in[0]);
+    write_moved(&launch, node);
+    rn_launch_constant(&launch, "RANK", shape.rank);
+    rn_launch_list(&launch, "DIMS", shape.dims, shape.rank, RN_BIND_EXTENT);
+    rn_launch_list(&launch, "STRIDES", strides[0], shape.rank, RN_BIND_EXTENT);
+    rn_launch_number(&launch, "START", start);
+    return launch_moves(&launch, rn_count(node->out[0]), wide);
+}
+
+/* ---- Concat ---- */
+
+static const char *const part_names[] = {"part0", "part1", "part2", "part3",
+                                         "part4", "part5", "part6", "part7"};
+
+/* Joins the next few parts that are not empty, and advances *next and *start past them. */
+static rn_status launch_parts(rn_draft *draft, const rn_node *node, int *next, int64_t *start)
+{
+    const rn_concat_attrs *attrs = node->attrs;
+    int64_t rows = rn_shape_product(&node->out[0]->shape, 0, attrs->axis);
+    int64_t full_width = rn_count(node->out[0]) / rows;
+    int64_t widths[RN_COUNT_OF(part_names)], width = 0;
+    bool wide = full_width % 4 == 0 && *start % 4 == 0;
+    int count = 0;
+
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "concat", rn_kernel_concat);
+    for (; *next < node->own_count && count < (int)RN_COUNT_OF(part_names); ++*next) {
+        rn_value *part = node->in[*next];
+        if (rn_count(part) == 0)
+            continue;
+        read_moved(&launch, node, part_names[count], part);
+        widths[count] = rn_count(part) / rows;
+        wide &= widths[count] % 4 == 0;
+        width += widths[count++];
+    }
+    write_moved(&launch, node);
+    rn_launch_constant(&launch, "PARTS", count);
+    rn_launch_list(&launch, "WIDTHS", widths, count, RN_BIND_EXTENT);
+    rn_launch_extent(&launch, "WIDTH", width);
+    rn_launch_extent(&launch, "FULL_WIDTH", full_width);
+    rn_launch_number(&launch, "START", *start);
+    *start += width;
+    return launch_moves(&launch, rows * width, wide);
+}
+
+static rn_status plan_concat(rn_draft *draft, const rn_node *node)
+{
+    const rn_concat_attrs *attrs = node->attrs;
+    const rn_shape *shape = &node->out[0]->shape;
+    int64_t full_width = rn_shape_product(shape, attrs->axis, shape->rank), start = 0;
+    for (int next = 0; start < full_width;)
+        RN_TRY(launch_parts(draft, node, &next, &start));
+    return RN_OK;
+}
+
+/* ---- Pad, gather and scatter ---- */
+
+static rn_status plan_pad(rn_draft *draft, const rn_node *node)
+{
+    static const char *const folds[] = {
+        [RN_PAD_CONSTANT] = "fold_constant", [RN_PAD_EDGE] = "fold_edge",
+        [RN_PAD_REFLECT] = "fold_reflect",   [RN_PAD_SYMMETRIC] = "fold_symmetric",
+        [RN_PAD_WRAP] = "fold_wrap",
+    };
+    const rn_pad_attrs *attrs = node->attrs;
+    const rn_shape *in = &node->in[0]->shape, *out = &node->out[0]->shape;
+    rn_value *fill = node->in[1];
+    int last = in->rank - 1;
+    bool wide = in->dims[last] % 4 == 0 && out->dims[last] % 4 == 0 &&
+                (fill ? attrs->before[last] % 4 == 0 : in->dims[last] == out->dims[last]);
+
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "pad", rn_kernel_pad);
+    read_moved(&launch, node, "x", node->in[0]);
+    if (fill)
+        read_moved(&launch, node, "fill", fill);
+    write_moved(&launch, node);
+    rn_launch_text(&launch, "FOLD", folds[attrs->mode]);
+    rn_launch_constant(&launch, "HAS_FILL", fill != NULL);
+    rn_launch_constant(&launch, "RANK", in->rank);
+    rn_launch_list(&launch, "IN_DIMS", in->dims, in->rank, RN_BIND_EXTENT);
+    rn_launch_list(&launch, "OUT_DIMS", out->dims, in->rank, RN_BIND_EXTENT);
+    rn_launch_list(&launch, "BEFORE", attrs->before, in->rank, RN_BIND_NUMBER);
+    return launch_moves(&launch, rn_count(node->out[0]), wide);
+}
+
+static rn_status plan_gather(rn_draft *draft, const rn_node *node)
+{
+    const rn_gather_attrs *attrs = node->attrs;
+    const rn_shape *x = &node->in[0]->shape, *indices = &node->in[1]->shape;
+    int64_t inner = rn_shape_product(x, attrs->axis + 1, x->rank);
+    rn_binding own = rn_binding_of(node->in[0], RN_BIND_EXTENT);
+
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "gather", rn_kernel_gather);
+    read_moved(&launch, node, "x", node->in[0]);
+    rn_launch_read(&launch, "indices", node->in[1]);
+    write_moved(&launch, node);
+    rn_launch_fault(&launch);
+    rn_launch_int(&launch, "OUTER", rn_shape_product(x, attrs->batch_rank, attrs->axis), own);
+    rn_launch_int(&launch, "EXTENT", x->dims[attrs->axis], own);
+    rn_launch_int(&launch, "INNER", inner, own);
+    rn_launch_extent(&launch, "PICKS", rn_shape_product(indices, attrs->batch_rank, indices->rank));
+    return launch_moves(&launch, rn_count(node->out[0]), inner % 4 == 0);
+}
+
+static void launch_scatter_operands(rn_launch *launch, const rn_node *node)
+{
+    static const rn_combination combinations[] = {[RN_SCATTER_ADD] = RN_COMBINE_SUM,
+                                                  [RN_SCATTER_MUL] = RN_COMBINE_PRODUCT,
+                                                  [RN_SCATTER_MIN] = RN_COMBINE_MIN,
+                                                  [RN_SCATTER_MAX] = RN_COMBINE_MAX};
+    const rn_scatter_attrs *attrs = node->attrs;
+    rn_type type = node->out[0]->type;
+    if (attrs->kind == RN_SCATTER_REPLACE) {
+        read_moved(launch, node, "x", node->in[0]);
+        read_moved(launch, node, "updates", node->in[2]);
+        write_moved(launch, node);
+        rn_launch_text(launch, "COMBINE", "REPLACE");
+        rn_launch_text(launch, "TOTAL", "VALUE(y)");
+        return;
+    }
+    rn_launch_read(launch, "x", node->in[0]);
+    rn_launch_read(launch, "updates", node->in[2]);
+    rn_launch_write(launch, "y", node->out[0]);
+    bool is_any = type == RN_BOOL && attrs->kind == RN_SCATTER_ADD;
+    rn_launch_combination(launch, is_any ? RN_COMBINE_MAX : combinations[attrs->kind], type);
+}
+
+static rn_status plan_scatter(rn_draft *draft, const rn_node *node)
+{
+    int64_t rows = rn_dim(node->in[0], 0), inner = rn_dim(node->in[0], 1);
+    int64_t band = rn_ceil_div(rows * inner, rn_caps(draft)->busy_threads);
+    band = rn_min_i64(band, rows);
+
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "scatter", rn_kernel_scatter);
+    launch_scatter_operands(&launch, node);
+    rn_launch_read(&launch, "indices", node->in[1]);
+    rn_launch_fault(&launch);
+    rn_launch_extent(&launch, "EXTENT", rows);
+    rn_launch_extent(&launch, "INNER", inner);
+    rn_launch_extent(&launch, "UPDATES", rn_count(node->in[1]));
+    rn_launch_number(&launch, "BAND", band);
+    return rn_launch_items(&launch, rn_ceil_div(rows, band) * inner);
+}
+
+const rn_variant rn_portable_concat = {&rn_op_concat, NULL, plan_concat};
+const rn_variant rn_portable_copy = {&rn_op_copy, NULL, plan_copy};
+const rn_variant rn_portable_gather = {&rn_op_gather, NULL, plan_gather};
+const rn_variant rn_portable_pad = {&rn_op_pad, NULL, plan_pad};
+const rn_variant rn_portable_scatter = {&rn_op_scatter, NULL, plan_scatter};

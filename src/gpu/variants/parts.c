@@ -1,0 +1,181 @@
+/* parts.c: definitions and operands that several kernels take in the same way. */
+#include "gpu/variants/parts.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/half.h"
+#include "gpu/expression.h"
+
+#define MAX_WINDOW_REACH ((int64_t)1 << 30)
+
+int rn_team_size(const rn_draft *draft, int64_t count, int64_t limit)
+{
+    int size = 1;
+    while (2 * size <= limit && count * size < rn_caps(draft)->busy_threads)
+        size *= 2;
+    return size;
+}
+
+rn_type rn_wrapping_type(rn_type type)
+{
+    if (rn_type_is_float(type))
+        return type;
+    return rn_type_size(type) == 8 ? RN_U64 : RN_U32;
+}
+
+static void define_extreme(rn_launch *launch, const char *name, rn_type type, bool highest)
+{
+    static const char *const wide[RN_TYPE_COUNT][2] = {
+        [RN_F32] = {"(-INFINITY)", "INFINITY"},
+        [RN_I32] = {"(-0x7fffffff - 1)", "0x7fffffff"},
+        [RN_U32] = {"0u", "0xffffffffu"},
+        [RN_I64] = {"(-0x7fffffffffffffff - 1)", "0x7fffffffffffffff"},
+        [RN_U64] = {"0u", "0xffffffffffffffffu"},
+    };
+    const char *text = wide[rn_type_is_float(type) ? RN_F32 : type][highest];
+    if (text)
+        rn_launch_text(launch, name, text);
+    else
+        rn_launch_constant(launch, name, highest ? rn_type_max(type) : rn_type_min(type));
+}
+
+void rn_launch_combination(rn_launch *launch, rn_combination combination, rn_type type)
+{
+    static const char *const names[] = {"PLUS", "TIMES", "MINIMUM", "MAXIMUM"};
+    bool compares = combination == RN_COMBINE_MIN || combination == RN_COMBINE_MAX;
+    rn_launch_text(launch, "COMBINE", names[combination]);
+    rn_launch_type(launch, "TOTAL", compares ? type : rn_wrapping_type(type));
+    if (compares)
+        define_extreme(launch, "IDENTITY", type, combination == RN_COMBINE_MIN);
+    else
+        rn_launch_constant(launch, "IDENTITY", combination == RN_COMBINE_PRODUCT);
+}
+
+/* ---- Windows ---- */
+
+rn_status rn_check_window(const rn_node *node, const rn_window *window)
+{
+    for (int i = 0; i < window->rank; i++) {
+        const rn_window_axis *axis = &window->axes[i];
+        int64_t reach = rn_dim(node->in[0], i + 1) + rn_dim(node->out[0], i + 1) +
+                        rn_window_span(axis) + llabs(axis->before) + llabs(axis->after);
+        if (reach > MAX_WINDOW_REACH || axis->stride > MAX_WINDOW_REACH / 8)
+            return rn_fail(RN_ERR_UNSUPPORTED, "the window is beyond a kernel's 32-bit indices");
+    }
+    return RN_OK;
+}
+
+void rn_launch_window(rn_launch *launch, const rn_node *node, const rn_window *window)
+{
+    int rank = window->rank;
+    int64_t sizes[RN_MAX_SPATIAL], strides[RN_MAX_SPATIAL], dilations[RN_MAX_SPATIAL];
+    int64_t before[RN_MAX_SPATIAL];
+    for (int i = 0; i < rank; i++) {
+        sizes[i] = window->axes[i].size;
+        strides[i] = window->axes[i].stride;
+        dilations[i] = window->axes[i].dilation;
+        before[i] = window->axes[i].before;
+    }
+    rn_launch_constant(launch, "RANK", rank);
+    rn_launch_constant(launch, "TAPS", rn_window_taps(window));
+    rn_launch_list(launch, "SIZES", sizes, rank, RN_BIND_CONSTANT);
+    rn_launch_list(launch, "STRIDES", strides, rank, RN_BIND_CONSTANT);
+    rn_launch_list(launch, "DILATIONS", dilations, rank, RN_BIND_CONSTANT);
+    rn_launch_list(launch, "BEFORE", before, rank, RN_BIND_NUMBER);
+    rn_launch_list(launch, "IN_DIMS", &node->in[0]->shape.dims[1], rank, RN_BIND_EXTENT);
+    rn_launch_list(launch, "OUT_DIMS", &node->out[0]->shape.dims[1], rank, RN_BIND_EXTENT);
+}
+
+/* ---- Factors ---- */
+
+typedef struct {
+    const rn_matrices *matrices;
+    rn_type from, to;
+} matrix_packing;
+
+static void pack_row(const matrix_packing *packing, const char *from, int64_t step, char *to)
+{
+    int64_t columns = packing->matrices->columns, size = (int64_t)rn_type_size(packing->to);
+    if (packing->from != packing->to) {
+        for (int64_t i = 0; i < columns; i++)
+            ((uint16_t *)to)[i] = rn_f16_from_float(((const float *)from)[i * step]);
+    } else if (size == sizeof(uint32_t)) {
+        for (int64_t i = 0; i < columns; i++)
+            memcpy(to + i * size, from + i * step * size, sizeof(uint32_t));
+    } else {
+        for (int64_t i = 0; i < columns; i++)
+            memcpy(to + i * size, from + i * step * size, (size_t)size);
+    }
+}
+
+static void pack_matrices(const void *context, const void *const *sources, void *packed)
+{
+    const matrix_packing *packing = context;
+    const rn_matrices *m = packing->matrices;
+    int64_t from_size = (int64_t)rn_type_size(packing->from);
+    int64_t row_bytes = rn_round_up(m->columns, 4) * (int64_t)rn_type_size(packing->to);
+    char *to = packed;
+    for (int64_t matrix = 0; matrix < m->count; matrix++) {
+        for (int64_t row = 0; row < m->rows; row++, to += row_bytes) {
+            int64_t first = matrix * m->rows * m->columns + row * (m->transposed ? 1 : m->columns);
+            pack_row(packing, (const char *)sources[0] + first * from_size,
+                     m->transposed ? m->rows : 1, to);
+        }
+    }
+}
+
+static void launch_packed_matrices(rn_launch *launch, rn_value *value, const rn_matrices *m)
+{
+    bool narrows = launch->draft->settings->half && value->type == RN_F32;
+    matrix_packing context = {m, value->type, narrows ? RN_F16 : value->type};
+    char layout[96];
+    snprintf(layout, sizeof layout, "quads %" PRId64 " %" PRId64 " %d %d", m->rows, m->columns,
+             m->transposed, context.to);
+    int64_t count = m->count * m->rows * rn_round_up(m->columns, 4);
+    rn_packing packing = {.layout = layout,
+                          .sources = {value},
+                          .bytes = (size_t)count * rn_type_size(context.to),
+                          .pack = pack_matrices,
+                          .context = &context};
+    rn_launch_packed(launch, "b", context.to, &packing);
+}
+
+void rn_launch_matrices(rn_launch *launch, rn_value *value, const rn_matrices *m)
+{
+    bool packs = rn_is_weight(value) && rn_count(value) > 0;
+    bool transposed = m->transposed && !packs;
+    int64_t width = packs ? rn_round_up(m->columns, 4) : m->columns;
+    if (packs)
+        launch_packed_matrices(launch, value, m);
+    else
+        rn_launch_read(launch, "b", value);
+
+    rn_binding extent = rn_binding_of(value, RN_BIND_EXTENT);
+    rn_launch_int(launch, "COLUMNS", m->columns, extent);
+    rn_launch_int(launch, "B_MATRIX_STRIDE", m->rows * width, extent);
+    rn_launch_int(launch, "B_ROW_STRIDE", transposed ? 1 : width, extent);
+    rn_launch_int(launch, "B_COLUMN_STRIDE", transposed ? m->rows : 1, extent);
+    rn_launch_int(launch, "B_ALIGNED", !transposed && width % 4 == 0,
+                  transposed ? RN_BIND_CONSTANT : rn_binding_of(value, RN_BIND_NUMBER));
+}
+
+void rn_launch_factors(rn_launch *launch, const rn_node *node, const rn_matrices *matrices,
+                       int32_t x_zero, int32_t b_zero)
+{
+    rn_value *x = node->in[0], *b = node->in[1], *bias = node->in[2];
+    rn_launch_read(launch, "x", x);
+    rn_launch_matrices(launch, b, matrices);
+    if (bias)
+        rn_launch_read(launch, "bias", bias);
+    rn_launch_result(launch, node);
+
+    rn_launch_type(launch, "SUM", rn_wrapping_type(rn_expression_result_type(node)));
+    rn_launch_constant(launch, "HAS_BIAS", bias != NULL);
+    rn_launch_constant(launch, "X_ZERO", x_zero);
+    rn_launch_constant(launch, "B_ZERO", b_zero);
+    rn_launch_int(launch, "Y_ALIGNED", matrices->columns % 4 == 0,
+                  rn_binding_of(b, RN_BIND_NUMBER));
+}

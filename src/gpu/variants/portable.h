@@ -1,0 +1,23 @@
+/* portable.h: the variants that run on any GPU. Each operator has one that suits all of its nodes.
+ */
+#ifndef RN_GPU_VARIANTS_PORTABLE_H
+#define RN_GPU_VARIANTS_PORTABLE_H
+
+#include "gpu/variant.h"
+
+extern const rn_variant rn_portable_map, rn_portable_pool, rn_portable_recurrent,
+    rn_portable_resize;
+
+/* move.c */
+extern const rn_variant rn_portable_concat, rn_portable_copy, rn_portable_gather, rn_portable_pad,
+    rn_portable_scatter;
+
+/* product.c */
+extern const rn_variant rn_portable_conv, rn_portable_deconv, rn_portable_depthwise,
+    rn_portable_matmul;
+
+/* rows.c */
+extern const rn_variant rn_portable_cumulative, rn_portable_norm, rn_portable_reduce,
+    rn_portable_softmax;
+
+#endif
