@@ -36,6 +36,7 @@ static rn_status reference(const rn_node *node, const rn_call *call)
 const rn_op rn_op_reshape = {
     .name = "reshape",
     .attrs_size = sizeof(rn_reshape_attrs),
+    .is_view = true,
     .infer = infer,
     .describe = describe,
     .reference = reference,
