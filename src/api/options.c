@@ -1,0 +1,186 @@
+/* options.c: the table of options, and their parsing. */
+#include "api/options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_THREADS 1024
+
+typedef struct {
+    rn_option_info info;
+    /* Gets the field at `offset`. RN_ERR_ARGUMENT needs no message: the caller gives the syntax. */
+    rn_status (*parse)(rn_options *options, void *field, const char *value);
+    size_t offset;
+} option;
+
+static rn_status parse_switch(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    bool on = strcmp(value, "true") == 0 || strcmp(value, "1") == 0;
+    if (!on && strcmp(value, "false") != 0 && strcmp(value, "0") != 0)
+        return RN_ERR_ARGUMENT;
+    *(bool *)field = on;
+    return RN_OK;
+}
+
+static rn_status parse_precision(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    if (strcmp(value, "f16") != 0 && strcmp(value, "f32") != 0)
+        return RN_ERR_ARGUMENT;
+    *(bool *)field = strcmp(value, "f16") == 0;
+    return RN_OK;
+}
+
+/* Reads a number in [low, high] and moves *text past it. */
+static bool read_number(const char **text, int64_t low, int64_t high, int64_t *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtoll(*text, &end, 10);
+    bool good = end != *text && errno == 0 && *number >= low && *number <= high;
+    *text = end;
+    return good;
+}
+
+static rn_status parse_threads(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    int64_t threads;
+    if (!read_number(&value, 0, MAX_THREADS, &threads) || *value)
+        return RN_ERR_ARGUMENT;
+    *(int *)field = (int)threads;
+    return RN_OK;
+}
+
+static rn_status parse_text(rn_options *options, void *field, const char *value)
+{
+    const char *copy = rn_arena_string(&options->arena, value, strlen(value));
+    if (!copy)
+        return RN_ERR_MEMORY;
+    *(const char **)field = copy;
+    return RN_OK;
+}
+
+static rn_status parse_name(rn_options *options, void *field, const char *value)
+{
+    rn_names *names = field;
+    const char **items = rn_arena_grow(&options->arena, names->items, names->count, sizeof *items);
+    if (!items)
+        return RN_ERR_MEMORY;
+    names->items = items;
+    RN_TRY(parse_text(options, &items[names->count], value));
+    names->count++;
+    return RN_OK;
+}
+
+static rn_status parse_pair(rn_options *options, void *field, const char *value)
+{
+    return strchr(value, '=') ? parse_name(options, field, value) : RN_ERR_ARGUMENT;
+}
+
+static rn_status parse_shape(rn_options *options, void *field, const char *value)
+{
+    (void)field;
+    const char *colon = strrchr(value, ':');
+    if (!colon)
+        return RN_ERR_ARGUMENT;
+    rn_shape shape = {0};
+    for (const char *next = colon + 1; *next; shape.rank++) {
+        if (shape.rank == RN_MAX_RANK || (shape.rank > 0 && *next++ != ',') ||
+            !read_number(&next, -1, RN_MAX_ELEMENTS, &shape.dims[shape.rank]))
+            return RN_ERR_ARGUMENT;
+    }
+    const char *input = rn_arena_string(&options->arena, value, (size_t)(colon - value));
+    rn_pinned_shape *all =
+        rn_arena_grow(&options->arena, options->shapes, options->shape_count, sizeof *all);
+    if (!input || !all)
+        return RN_ERR_MEMORY;
+    options->shapes = all;
+    all[options->shape_count++] = (rn_pinned_shape){input, shape};
+    return RN_OK;
+}
+
+static const option table[] = {
+    {{"threads", RN_OPTION_VALUE, "N", "CPU threads; 0, the default, takes every usable core"},
+     parse_threads,
+     offsetof(rn_options, settings.threads)},
+    {{"precision", RN_OPTION_VALUE, "f32|f16",
+      "f16 lets a GPU store activations and weights as halves; sums stay float32"},
+     parse_precision,
+     offsetof(rn_options, settings.half)},
+    {{"strict", RN_OPTION_SWITCH, "true|false", "fail instead of running a node on the CPU"},
+     parse_switch,
+     offsetof(rn_options, settings.strict)},
+    {{"tune", RN_OPTION_SWITCH, "true|false", "time candidate GPU kernels and remember the best"},
+     parse_switch,
+     offsetof(rn_options, settings.tune)},
+    {{"profile", RN_OPTION_SWITCH, "true|false", "time each step, which slows a run"},
+     parse_switch,
+     offsetof(rn_options, settings.profile)},
+    {{"cache_dir", RN_OPTION_VALUE, "FOLDER", "where compiled GPU kernels are kept"},
+     parse_text,
+     offsetof(rn_options, cache_dir)},
+    {{"shapes", RN_OPTION_LIST, "NAME:DIM,DIM,...",
+      "replace an input's declared shape; -1 leaves an axis free"},
+     parse_shape,
+     offsetof(rn_options, shapes)},
+    {{"state", RN_OPTION_LIST, "OUTPUT=INPUT", "feed an output back to an input on the next run"},
+     parse_pair,
+     offsetof(rn_options, state)},
+    {{"inputs", RN_OPTION_LIST, "NAME", "make this tensor an input, and drop what leads to it"},
+     parse_name,
+     offsetof(rn_options, inputs)},
+    {{"outputs", RN_OPTION_LIST, "NAME", "compute this tensor instead of the model's outputs"},
+     parse_name,
+     offsetof(rn_options, outputs)},
+    {{"signature", RN_OPTION_VALUE, "NAME", "the entry point of a TFLite model that has several"},
+     parse_text,
+     offsetof(rn_options, signature)},
+};
+
+const rn_option_info *rn_option_at(size_t index)
+{
+    return index < RN_COUNT_OF(table) ? &table[index].info : NULL;
+}
+
+rn_status rn_options_new(rn_options **out)
+{
+    RN_REQUIRE_ARGUMENT(out);
+    *out = calloc(1, sizeof **out);
+    return *out ? RN_OK : rn_out_of_memory();
+}
+
+rn_status rn_options_set(rn_options *options, const char *name, const char *value)
+{
+    RN_REQUIRE_ARGUMENT(options);
+    RN_REQUIRE_ARGUMENT(name);
+    RN_REQUIRE_ARGUMENT(value);
+    for (const option *o = table; o < table + RN_COUNT_OF(table); o++) {
+        if (strcmp(name, o->info.name) != 0)
+            continue;
+        rn_status status = o->parse(options, (char *)options + o->offset, value);
+        if (status == RN_ERR_ARGUMENT)
+            rn_set_error("option '%s' cannot be '%s'; it takes %s", name, value, o->info.syntax);
+        return status;
+    }
+    rn_set_error("unknown option '%s'; the options are", name);
+    for (size_t i = 0; i < RN_COUNT_OF(table); i++)
+        rn_set_error("%s%s %s", rn_last_error(), i ? "," : "", table[i].info.name);
+    return RN_ERR_ARGUMENT;
+}
+
+void rn_options_free(rn_options *options)
+{
+    if (!options)
+        return;
+    rn_arena_free(&options->arena);
+    free(options);
+}
+
+const rn_options *rn_options_or_defaults(const rn_options *options)
+{
+    static const rn_options defaults = {0};
+    return options ? options : &defaults;
+}
