@@ -6,6 +6,10 @@ target_include_directories(runnel_objects PRIVATE . ../include)
 # Fused multiply-adds are written out where wanted: results must not depend on the compiler.
 target_compile_options(runnel_objects PRIVATE -ffp-contract=off -fno-math-errno)
 
+# Whole weight tensors pass through these plain loops, which GCC vectorises only at -O3.
+set_source_files_properties(base/half.c graph/convert.c ops/evaluate.c
+                            PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+
 # A back end adds its own compile options and generated sources.
 include(cpu/build.cmake OPTIONAL)
 include(gpu/build.cmake OPTIONAL)

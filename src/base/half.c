@@ -35,27 +35,32 @@ static uint32_t round_off(uint32_t bits, int shift)
     return (bits + (1u << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift;
 }
 
+/* Has no branch, so that the loops below vectorise. */
+static inline uint32_t choose(bool condition, uint32_t yes, uint32_t no)
+{
+    return no ^ ((yes ^ no) & -(uint32_t)condition);
+}
+
 static inline float widen_f16(uint16_t bits)
 {
     uint32_t magnitude = bits & ~F16_SIGN;
-    uint32_t wide = (magnitude << F16_SHIFT) + F16_REBIAS;
-    if (magnitude >= F16_INFINITY)
-        wide |= F32_INFINITY;
-    if (magnitude < F16_SMALLEST_NORMAL)
-        wide = bits_of((float)(int32_t)magnitude * 0x1p-24f);
+    uint32_t subnormal = bits_of((float)(int32_t)magnitude * 0x1p-24f);
+    uint32_t normal = (magnitude << F16_SHIFT) + F16_REBIAS;
+    uint32_t wide = choose(magnitude < F16_SMALLEST_NORMAL, subnormal, normal);
+    wide |= choose(magnitude >= F16_INFINITY, F32_INFINITY, 0);
     return float_of(wide | (uint32_t)(bits & F16_SIGN) << 16);
 }
 
 static inline uint16_t narrow_f16(float value)
 {
     uint32_t sign = (bits_of(value) & F32_SIGN) >> 16, magnitude = bits_of(value) & ~F32_SIGN;
-    if (magnitude >= bits_of(0x1p16f))
-        return (uint16_t)(sign | (magnitude > F32_INFINITY ? F16_NAN : F16_INFINITY));
-    if (magnitude >= bits_of(0x1p-14f))
-        return (uint16_t)(sign | round_off(magnitude - F16_REBIAS, F16_SHIFT));
 
     /* Floats just above 0.5 are as far apart as float16's subnormals, so the addition rounds. */
-    return (uint16_t)(sign | (bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f)));
+    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
+    uint32_t normal = round_off(magnitude - F16_REBIAS, F16_SHIFT);
+    uint32_t finite = choose(magnitude < bits_of(0x1p-14f), subnormal, normal);
+    uint32_t special = choose(magnitude > F32_INFINITY, F16_NAN, F16_INFINITY);
+    return (uint16_t)(sign | choose(magnitude < bits_of(0x1p16f), finite, special));
 }
 
 float rn_f16_to_float(uint16_t bits)

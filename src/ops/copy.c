@@ -189,9 +189,9 @@ rn_value *rn_move_axis(rn_builder *b, rn_value *x, int from, int to)
     int rank = x->shape.rank, permutation[RN_MAX_RANK] = {0};
     from = rn_check_axis(b, from, rank);
     to = rn_check_axis(b, to, rank);
-    for (int k = 0; k < rank; k++) {
-        int among_others = k - (k > to);
-        permutation[k] = k == to ? from : among_others + (among_others >= from);
+    for (int k = 0, next = 0; k < rank; k++) {
+        next += next == from;
+        permutation[k] = k == to ? from : next++;
     }
     return rn_transpose(b, x, permutation);
 }

@@ -225,12 +225,15 @@ static void evaluate_widened(rn_expr_op op, rn_type type, void *out, const void 
         int64_t length = rn_min_i64(CHUNK, count - first);
         wide_chunk x, y;
         rn_convert(wide, &x, type, rn_element(type, args[0], first), length);
-        if (rn_expr_arity(op) == 2)
+        const wide_chunk *second = &x;
+        if (rn_expr_arity(op) == 2) {
             rn_convert(wide, &y, type, rn_element(type, args[1], first), length);
+            second = &y;
+        }
         if (wide == RN_F64)
-            evaluate_floats(op, x.reals, x.reals, y.reals, length);
+            evaluate_floats(op, x.reals, x.reals, second->reals, length);
         else
-            evaluate_ints(op, type, x.integers, x.integers, y.integers, length);
+            evaluate_ints(op, type, x.integers, x.integers, second->integers, length);
         rn_convert(result, rn_element(result, out, first), wide, &x, length);
     }
 }

@@ -8,7 +8,7 @@
 #include "graph/graph.h"
 #include "ops/walk.h"
 
-#define RN_WRITER_SLOTS 2048
+#define RN_WRITER_SLOTS 3072
 
 typedef struct {
     const rn_node *node;
