@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "gpu/task.h"
+#include "gpu/tune.h"
 #include "gpu/variant.h"
 
 typedef struct {
@@ -138,7 +139,7 @@ static rn_status prepare(rn_queue *handle, rn_step *const *steps, size_t count, 
     }
     rn_status status = rn_programs_build(queue->gpu, programs, program_count, compiled);
     free(programs);
-    return status;
+    return status == RN_OK ? rn_tune(queue, steps, count, compiled) : status;
 }
 
 /* False if anything fails: the steps can still be run one by one, which reports what is wrong. */

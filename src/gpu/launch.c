@@ -24,7 +24,10 @@ void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const
     memset(recipe, 0, offsetof(rn_recipe, definitions)); /* the arrays are large, and counted */
     recipe->name = name;
     recipe->file = file;
-    recipe->result = NULL;
+    for (int role = 0; role < RN_EPILOGUE_COUNT; role++) {
+        recipe->epilogues[role].node = NULL;
+        recipe->epilogues[role].input_count = 0;
+    }
 }
 
 static bool has_room(rn_launch *launch, int used, int capacity, const char *what)
@@ -207,34 +210,48 @@ static void add_broadcast(rn_launch *launch, const rn_value *value, rn_shape sha
     }
 }
 
-static void add_expression_input(rn_launch *launch, const rn_node *node, int index)
+static void add_expression_input(rn_launch *launch, rn_epilogue *epilogue, int index)
 {
     rn_recipe *recipe = &launch->recipe;
-    for (int i = 0; i < recipe->input_count; i++) {
-        if (recipe->inputs[i].input == index)
+    const rn_node *node = epilogue->node;
+    for (int i = 0; i < epilogue->input_count; i++) {
+        if (epilogue->inputs[i].input == index)
             return;
     }
-    /* There are fewer inputs than operands, since `y` is one. */
-    rn_launch_read(launch, input_names[recipe->input_count], node->in[index]);
+    if (!has_room(launch, recipe->parameter_count, RN_GPU_MAX_OPERANDS, "operands"))
+        return;
+    rn_launch_read(launch, input_names[recipe->parameter_count], node->in[index]);
     if (launch->status != RN_OK)
         return;
-    rn_broadcast_input *input = &recipe->inputs[recipe->input_count++];
+    rn_broadcast_input *input = &epilogue->inputs[epilogue->input_count++];
     *input = (rn_broadcast_input){.input = (int16_t)index,
                                   .parameter = (int16_t)(recipe->parameter_count - 1),
                                   .first = (int16_t)recipe->number_count};
     add_broadcast(launch, node->in[index], node->out[0]->shape, input);
 }
 
-void rn_launch_result(rn_launch *launch, const rn_node *node)
+static void add_epilogue(rn_launch *launch, rn_epilogue_role role, const rn_node *node)
 {
-    launch->recipe.result = node;
-    if (launch->status == RN_OK)
+    rn_epilogue *epilogue = &launch->recipe.epilogues[role];
+    epilogue->node = node;
+    if (has_type(launch, node->out[0]->type) && fits_index(launch, rn_count(node->out[0])))
         launch->status = rn_expression_check(rn_caps(launch->draft), &node->expr);
-    rn_launch_write(launch, "y", node->out[0]);
     for (int i = 0; i < node->expr.count; i++) {
         if (node->expr.terms[i].op == RN_EXPR_INPUT)
-            add_expression_input(launch, node, node->expr.terms[i].input);
+            add_expression_input(launch, epilogue, node->expr.terms[i].input);
     }
+}
+
+void rn_launch_result(rn_launch *launch, const rn_node *node)
+{
+    rn_launch_write(launch, "y", node->out[0]);
+    add_epilogue(launch, RN_EPILOGUE_RESULT, node);
+}
+
+void rn_launch_inner(rn_launch *launch, const rn_node *producer)
+{
+    rn_draft_claim(launch->draft, producer);
+    add_epilogue(launch, RN_EPILOGUE_INNER, producer);
 }
 
 /* ---- Geometry ---- */
@@ -252,6 +269,7 @@ static rn_status end(rn_launch *launch, int64_t x, int64_t y, int64_t z)
     if (!task)
         return RN_ERR_MEMORY;
     *task = (rn_gpu_task){.extents = {(uint32_t)x, (uint32_t)y, (uint32_t)z},
+                          .rival = launch->step->state,
                           .may_fault = launch->may_fault,
                           .argument_count = recipe->argument_count};
     memcpy(task->arguments, launch->arguments, argument_bytes);

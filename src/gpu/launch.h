@@ -92,10 +92,16 @@ void rn_launch_write_as(rn_launch *launch, const char *name, rn_value *value, rn
 /* Declares the node's output as `y`, with all that its epilogue reads, for FINISH and EMIT. */
 void rn_launch_result(rn_launch *launch, const rn_node *node);
 
+/* Claims a producer, and declares all that its epilogue reads, for the INNER_ forms of FINISH. */
+void rn_launch_inner(rn_launch *launch, const rn_node *producer);
+
 /* Declares `fault`, for REPORT_BAD_INDEX. It must be the last operand. */
 void rn_launch_fault(rn_launch *launch);
 
-/* ---- Geometry: each of these ends the launch ---- */
+/* ---- Geometry: each of these ends the launch ----
+ *
+ * Under the `tune` setting a variant may copy a launch once its operands are declared, and end each
+ * copy with other definitions. The step then runs the fastest; the likeliest should come last. */
 
 /* Threads that do not cooperate. ITEM numbers them, and may run past `count`. */
 rn_status rn_launch_items(rn_launch *launch, int64_t count);

@@ -32,6 +32,10 @@ static rn_status add_program(rn_gpu *gpu, const rn_recipe *recipe, rn_hash key, 
     rn_text_add(&program->generated, rn_dialect_common);
     rn_recipe_print_epilogue(recipe, &program->generated);
 
+    rn_hash_add_string(&program->identity, rn_text_string(&program->generated));
+    rn_hash_add_string(&program->identity, program->file);
+    rn_hash_add_int(&program->identity, program->group_size);
+
     rn_status status = rn_text_status(&program->generated);
     if (status == RN_OK)
         status = rn_table_put(&gpu->programs, &program->key, sizeof key, program);

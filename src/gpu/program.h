@@ -7,6 +7,7 @@
 
 typedef struct {
     rn_hash key;
+    rn_hash identity; /* unlike the key, the same in every process */
     const char *name, *file;
 
     /* These change, under the lock, only until the program is built. */

@@ -30,17 +30,20 @@ rn_type_names rn_dialect_names(rn_type type)
 
 rn_hash rn_recipe_key(const rn_recipe *recipe)
 {
-    const rn_node *node = recipe->result;
     const intptr_t head[] = {(intptr_t)recipe->name, (intptr_t)recipe->file, recipe->group_size,
-                             recipe->team_size, node ? (intptr_t)node->out[0]->type : 0};
+                             recipe->team_size};
     rn_hash key = {0};
     rn_hash_add(&key, head, sizeof head);
     rn_hash_add(&key, recipe->definitions, recipe->definition_count * sizeof(rn_definition));
     rn_hash_add(&key, recipe->numbers, recipe->number_count * sizeof(rn_number));
     rn_hash_add(&key, recipe->parameters, recipe->parameter_count * sizeof(rn_parameter));
-    if (node) {
-        rn_hash_add(&key, recipe->inputs, recipe->input_count * sizeof(rn_broadcast_input));
-        rn_expression_hash(&node->expr, &key);
+    for (int role = 0; role < RN_EPILOGUE_COUNT; role++) {
+        const rn_epilogue *epilogue = &recipe->epilogues[role];
+        if (!epilogue->node)
+            continue;
+        rn_hash_add_int(&key, role * RN_TYPE_COUNT + (int)epilogue->node->out[0]->type);
+        rn_hash_add(&key, epilogue->inputs, epilogue->input_count * sizeof(rn_broadcast_input));
+        rn_expression_hash(&epilogue->node->expr, &key);
     }
     return key;
 }
@@ -134,7 +137,7 @@ static void print_vector_load(const rn_recipe *recipe, const rn_broadcast_input 
                               rn_text *text)
 {
     const char *name = recipe->parameters[input->parameter].name;
-    rn_text_printf(text, "    VALUE4(%s) v%d = ", name, input->input);
+    rn_text_printf(text, "    fetched.v%d = ", input->input);
     print_number(recipe->numbers[input->first], text);
     if (input->walks_last)
         rn_text_printf(text, " ? LOAD4(%s, %s_at(i))", name, name);
@@ -146,41 +149,62 @@ static void print_vector_load(const rn_recipe *recipe, const rn_broadcast_input 
     rn_text_add(text, ");\n");
 }
 
-static void print_evaluate(const rn_recipe *recipe, rn_text *text)
+/* One of a recipe's epilogues, and the names that it is printed with. */
+typedef struct {
+    const rn_recipe *recipe;
+    const rn_epilogue *epilogue;
+    const char *prefix, *fetched_type;
+    const char *takes, *gives; /* the types of the result, before and after */
+} printer;
+
+static const char *input_name(const printer *p, int i)
 {
-    rn_text_add(text, "FUNCTION VALUE(y) evaluate(RESULT result");
-    for (int i = 0; i < recipe->input_count; i++) {
-        const rn_broadcast_input *input = &recipe->inputs[i];
-        rn_text_printf(text, ", VALUE(%s) v%d", recipe->parameters[input->parameter].name,
-                       input->input);
-    }
+    return p->recipe->parameters[p->epilogue->inputs[i].parameter].name;
+}
+
+static void print_evaluate(const printer *p, rn_text *text)
+{
+    rn_text_printf(text, "FUNCTION %s %sevaluate(%s result", p->gives, p->prefix, p->takes);
+    for (int i = 0; i < p->epilogue->input_count; i++)
+        rn_text_printf(text, ", VALUE(%s) v%d", input_name(p, i), p->epilogue->inputs[i].input);
     rn_text_add(text, ")\n{\n");
-    rn_expression_print(recipe->result, text);
+    rn_expression_print(p->epilogue->node, text);
     rn_text_add(text, "}\n");
 }
 
-static void print_finish(const rn_recipe *recipe, rn_text *text)
+static void print_finish(const printer *p, rn_text *text)
 {
-    rn_text_add(text, "FUNCTION VALUE(y) finish(PARAMETERS, int i, RESULT result)\n{\n"
-                      "    return evaluate(result");
-    for (int i = 0; i < recipe->input_count; i++) {
-        const char *name = recipe->parameters[recipe->inputs[i].parameter].name;
-        rn_text_printf(text, ", LOAD(%s, %s_at(i))", name, name);
-    }
+    rn_text_printf(text, "FUNCTION %s %sfinish(PARAMETERS, int i, %s result)\n{\n", p->gives,
+                   p->prefix, p->takes);
+    rn_text_printf(text, "    return %sevaluate(result", p->prefix);
+    for (int i = 0; i < p->epilogue->input_count; i++)
+        rn_text_printf(text, ", LOAD(%s, %s_at(i))", input_name(p, i), input_name(p, i));
     rn_text_add(text, ");\n}\n");
 }
 
-static void print_finish4(const rn_recipe *recipe, rn_text *text)
+static void print_fetch4(const printer *p, rn_text *text)
 {
-    rn_text_add(text,
-                "FUNCTION VALUE4(y) finish4(PARAMETERS, int i, VECTOR_OF(RESULT) result)\n{\n");
-    for (int i = 0; i < recipe->input_count; i++)
-        print_vector_load(recipe, &recipe->inputs[i], text);
-    rn_text_add(text, "    return VECTOR(VALUE(y)");
+    const rn_epilogue *epilogue = p->epilogue;
+    rn_text_add(text, "typedef struct {\n    int never_empty;\n");
+    for (int i = 0; i < epilogue->input_count; i++)
+        rn_text_printf(text, "    VALUE4(%s) v%d;\n", input_name(p, i), epilogue->inputs[i].input);
+    rn_text_printf(text, "} %s;\nFUNCTION %s %sfetch4(PARAMETERS, int i)\n{\n", p->fetched_type,
+                   p->fetched_type, p->prefix);
+    rn_text_printf(text, "    %s fetched = {0};\n", p->fetched_type);
+    for (int i = 0; i < epilogue->input_count; i++)
+        print_vector_load(p->recipe, &epilogue->inputs[i], text);
+    rn_text_add(text, "    return fetched;\n}\n");
+}
+
+static void print_apply4(const printer *p, rn_text *text)
+{
+    rn_text_printf(text, "FUNCTION %sx4 %sapply4(%s fetched, %sx4 result)\n{\n", p->gives,
+                   p->prefix, p->fetched_type, p->takes);
+    rn_text_printf(text, "    return VECTOR(%s", p->gives);
     for (const char *lane = "xyzw"; *lane; lane++) {
-        rn_text_printf(text, ", evaluate(result.%c", *lane);
-        for (int i = 0; i < recipe->input_count; i++)
-            rn_text_printf(text, ", v%d.%c", recipe->inputs[i].input, *lane);
+        rn_text_printf(text, ", %sevaluate(result.%c", p->prefix, *lane);
+        for (int i = 0; i < p->epilogue->input_count; i++)
+            rn_text_printf(text, ", fetched.v%d.%c", p->epilogue->inputs[i].input, *lane);
         rn_text_add(text, ")");
     }
     rn_text_add(text, ");\n}\n");
@@ -188,13 +212,26 @@ static void print_finish4(const rn_recipe *recipe, rn_text *text)
 
 void rn_recipe_print_epilogue(const rn_recipe *recipe, rn_text *text)
 {
-    if (!recipe->result)
-        return;
-    rn_text_printf(text, "#define RESULT %s\n",
-                   rn_dialect_names(rn_expression_result_type(recipe->result)).value);
-    for (int i = 0; i < recipe->input_count; i++)
-        print_position(recipe, &recipe->inputs[i], text);
-    print_evaluate(recipe, text);
-    print_finish(recipe, text);
-    print_finish4(recipe, text);
+    for (int role = 0; role < RN_EPILOGUE_COUNT; role++) {
+        const rn_epilogue *epilogue = &recipe->epilogues[role];
+        if (!epilogue->node)
+            continue;
+        bool inner = role == RN_EPILOGUE_INNER;
+        printer p = {
+            .recipe = recipe,
+            .epilogue = epilogue,
+            .prefix = inner ? "inner_" : "",
+            .fetched_type = inner ? "InnerFetched4" : "Fetched4",
+            .takes = rn_dialect_names(rn_expression_result_type(epilogue->node)).value,
+            .gives = rn_dialect_names(epilogue->node->out[0]->type).value,
+        };
+        if (!inner)
+            rn_text_printf(text, "#define RESULT %s\n", p.takes);
+        for (int i = 0; i < epilogue->input_count; i++)
+            print_position(recipe, &epilogue->inputs[i], text);
+        print_evaluate(&p, text);
+        print_finish(&p, text);
+        print_fetch4(&p, text);
+        print_apply4(&p, text);
+    }
 }

@@ -8,7 +8,7 @@
 #include "gpu/driver.h"
 #include "plan/step.h"
 
-#define RN_RECIPE_MAX_DEFINITIONS 48
+#define RN_RECIPE_MAX_DEFINITIONS 64
 #define RN_RECIPE_MAX_NUMBERS 384
 
 /* The structs in a recipe's arrays have no padding, so that they can be hashed as bytes. */
@@ -50,19 +50,26 @@ typedef struct {
     int16_t first;
 } rn_broadcast_input;
 
+/* A kernel that claims a producer may apply that one's epilogue too, as the inner one. */
+typedef enum { RN_EPILOGUE_RESULT, RN_EPILOGUE_INNER, RN_EPILOGUE_COUNT } rn_epilogue_role;
+
+typedef struct {
+    const rn_node *node; /* NULL for none */
+    int input_count;
+    rn_broadcast_input inputs[RN_GPU_MAX_OPERANDS];
+} rn_epilogue;
+
 typedef struct {
     const char *name, *file;
     int group_size;
     int team_size; /* 0 if the groups must have exactly that size */
     int argument_count;
 
-    int definition_count, number_count, parameter_count, input_count;
+    int definition_count, number_count, parameter_count;
     rn_definition definitions[RN_RECIPE_MAX_DEFINITIONS];
     rn_number numbers[RN_RECIPE_MAX_NUMBERS];
     rn_parameter parameters[RN_GPU_MAX_OPERANDS];
-
-    const rn_node *result; /* whose epilogue to print, or NULL */
-    rn_broadcast_input inputs[RN_GPU_MAX_OPERANDS];
+    rn_epilogue epilogues[RN_EPILOGUE_COUNT];
 } rn_recipe;
 
 /* Fails with RN_ERR_UNSUPPORTED if kernels on this device cannot compute with `type`. */

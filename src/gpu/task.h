@@ -4,10 +4,11 @@
 
 #include "gpu/program.h"
 
-typedef struct {
+typedef struct rn_gpu_task {
     rn_program *program;
-    uint32_t extents[3]; /* in teams if the program has them, else in groups */
-    bool may_fault;      /* the queue's fault flag follows the step's operands */
+    struct rn_gpu_task *rival; /* another way to do the same, until tuning has chosen */
+    uint32_t extents[3];       /* in teams if the program has them, else in groups */
+    bool may_fault;            /* the queue's fault flag follows the step's operands */
     int argument_count;
     int32_t arguments[];
 } rn_gpu_task;

@@ -60,7 +60,7 @@ typedef struct {
  * should finish them all before it stores any. */
 #define RESULT4(v) CONVERT4(RESULT, v) /* RESULT is the type that FINISH takes */
 #define FINISH(i, result) finish(ARGUMENTS, i, result)
-#define FINISH4(i, result) finish4(ARGUMENTS, i, result)
+#define FINISH4(i, result) APPLY4(FETCH4(i), result)
 #define EMIT(i, result) STORE(y, i, FINISH(i, result))
 #define EMIT4(i, result) STORE4(y, i, FINISH4(i, result))
 
@@ -80,6 +80,15 @@ typedef struct {
             for (int lane = 0; lane < min(count, 4); lane++) \
                 EMIT((i) + lane, LANE(result, lane));        \
     } while (0)
+
+/* FINISH4 in two parts, so that the loads can be issued long before the result is known. FETCH4
+ * gives a Fetched4. The INNER_ forms are for a claimed producer's epilogue, and an InnerFetched4.
+ */
+#define FETCH4(i) fetch4(ARGUMENTS, i)
+#define APPLY4(fetched, result) apply4(fetched, result)
+#define INNER_FETCH4(i) inner_fetch4(ARGUMENTS, i)
+#define INNER_APPLY4(fetched, result) inner_apply4(fetched, result)
+#define INNER_FINISH(i, result) inner_finish(ARGUMENTS, i, result)
 
 /* Makes the run fail. The kernel must still stay inside its operands. */
 #define REPORT_BAD_INDEX() STORE(fault, 0, 1)
