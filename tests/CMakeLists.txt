@@ -6,7 +6,9 @@ file(GLOB_RECURSE support CONFIGURE_DEPENDS c/*.c)
 list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
 
 add_library(test_support STATIC ${support})
-target_include_directories(test_support PUBLIC c ../src)
+target_include_directories(test_support PUBLIC c ../src ${PROJECT_BINARY_DIR}/generated)
+target_compile_definitions(test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+add_dependencies(test_support runnel_objects) # for the generated headers
 target_link_libraries(test_support PUBLIC runnel_static m ${CMOCKA_LIBRARIES})
 
 foreach(program ${programs})

@@ -4,6 +4,7 @@
 
 string(REPLACE "|" ";" files "${FILES}")
 set(declarations "")
+set(kernel_list "#define RN_KERNEL_FILES(X)")
 set(definitions "#include \"gpu/embedded.h\"\n")
 
 foreach(file ${files})
@@ -28,7 +29,10 @@ foreach(file ${files})
   string(REPLACE "\n" "\\n\"\n\"" text "${text}")
   string(APPEND declarations "extern const char rn_${family}_${name}[];\n")
   string(APPEND definitions "const char rn_${family}_${name}[] =\n\"${text}\";\n")
+  if(family STREQUAL "kernel")
+    string(APPEND kernel_list " X(${name})")
+  endif()
 endforeach()
 
 file(WRITE ${OUTPUT}.c "${definitions}")
-file(CONFIGURE OUTPUT ${OUTPUT}.h CONTENT "${declarations}") # untouched unless it changes
+file(CONFIGURE OUTPUT ${OUTPUT}.h CONTENT "${declarations}${kernel_list}\n") # only if it changes

@@ -1,6 +1,7 @@
 /* program.c: finds programs by recipe, and builds them from the disk cache or from source. */
 #include "gpu/program.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/pool.h"
@@ -22,7 +23,8 @@ static rn_status add_program(rn_gpu *gpu, const rn_recipe *recipe, rn_hash key, 
     if (!program)
         return rn_out_of_memory();
     program->key = key;
-    program->name = recipe->name;
+    /* The prefix keeps it clear of each language's built-in functions. */
+    snprintf(program->name, sizeof program->name, "rn_%s", recipe->name);
     program->file = recipe->file;
     program->group_size = recipe->group_size;
     program->team_size = recipe->team_size;
@@ -82,7 +84,8 @@ static void print_source(const rn_gpu *gpu, const rn_program *program, rn_text *
     rn_text_add(source, gpu->driver->prelude);
     rn_text_printf(source, "#define HAS_INT64 %d\n#define HAS_EXACT_DIVISION %d\n", gpu->caps.int64,
                    gpu->caps.exact_division);
-    rn_text_printf(source, "#define GROUP_SIZE %d\n", program->group_size);
+    rn_text_printf(source, "#define KERNEL_NAME %s\n#define GROUP_SIZE %d\n", program->name,
+                   program->group_size);
     if (program->team_size)
         rn_text_printf(source, "#define TEAM_SIZE %d\n", program->team_size);
     rn_text_add(source, rn_text_string(&program->generated));

@@ -8,7 +8,8 @@
 typedef struct {
     rn_hash key;
     rn_hash identity; /* unlike the key, the same in every process */
-    const char *name, *file;
+    char name[64];    /* of the entry point */
+    const char *file;
 
     /* These change, under the lock, only until the program is built. */
     rn_mutex lock;

@@ -106,8 +106,7 @@ static void print_operands(const rn_recipe *recipe, rn_text *text)
 
 void rn_recipe_print_definitions(const rn_recipe *recipe, rn_text *text)
 {
-    rn_text_printf(text, "#define KERNEL_NAME %s\n#define ARGUMENT_COUNT %d\n", recipe->name,
-                   recipe->argument_count);
+    rn_text_printf(text, "#define ARGUMENT_COUNT %d\n", recipe->argument_count);
     for (int i = 0; i < recipe->definition_count; i++)
         print_definition(recipe, &recipe->definitions[i], text);
     print_operands(recipe, text);

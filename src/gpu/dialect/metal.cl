@@ -43,24 +43,24 @@ typedef uint2 u32x2;
 #define WEIGHT_POINTER(type) device const type *
 #define WRITE_POINTER(type) device type *
 #define KERNEL_PARAMETER(slot, access, type, name) access##_POINTER(type) name [[buffer(slot)]],
-#define KERNEL                                                                          \
-    kernel void KERNEL_NAME(OPERANDS(KERNEL_PARAMETER) constant Arguments &arguments   \
-                            [[buffer(30)]],                                             \
-                            uint3 group_position [[threadgroup_position_in_grid]],      \
+#define KERNEL                                                                       \
+    kernel void KERNEL_NAME(OPERANDS(KERNEL_PARAMETER) constant Arguments &arguments \
+                            [[buffer(30)]],                                          \
+                            uint3 group_position [[threadgroup_position_in_grid]],   \
                             uint3 position_in_group [[thread_position_in_threadgroup]])
 
 #define BEGIN()
 #define WAIT_FOR_INPUTS()
 
-#define MAKE_VECTOR(type, a, b, c, d) type##x4((type)(a), (type)(b), (type)(c), (type)(d))
+#define MAKE_VECTOR(type, a, b, c, d) (type##x4{(type)(a), (type)(b), (type)(c), (type)(d)})
 
 #define float_from_bits(bits) as_type<float>((uint)(bits))
 #define bits_from_float(value) as_type<uint>(value)
 #define multiply_high(a, b) mulhi(a, b)
 
-#define EXACT_OPERATION(name, op)                         \
-    FUNCTION float name(float a, float b)                 \
-    {                                                     \
+#define EXACT_OPERATION(name, op)                        \
+    FUNCTION float name(float a, float b)                \
+    {                                                    \
         _Pragma("clang fp contract(off)") return a op b; \
     }
 EXACT_OPERATION(exact_add, +)

@@ -1,0 +1,185 @@
+/* Compiles every kernel file as CUDA, as OpenCL C 1.2 and as Metal, none of which needs a GPU. */
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for popen */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "expect.h"
+#include "gpu/cuda/nvrtc.h"
+#include "gpu/embedded.h"
+#include "gpu/samples.h"
+
+#define OPENCL_COMPILER "clang -x cl -cl-std=CL1.2 -Xclang -cl-ext=-cl_khr_fp64"
+#define METAL_COMPILER                                                                        \
+    "clang++ -x c++ -std=c++14 -nostdinc -Wno-unknown-attributes -I '" TESTS_FOLDER "/c/gpu/" \
+                                                                                    "metal'"
+#define CHECK_ONLY \
+    " -fsyntax-only -Werror -Wno-tautological-compare -Wno-constant-logical-operand -"
+
+#define NEWEST_NVRTC 14
+#define HOPPER 90
+#define TURING 75
+
+typedef struct {
+    const char *name, *text;
+} kernel_file;
+
+#define KERNEL_FILE(name) {#name, rn_kernel_##name},
+static const kernel_file files[] = {RN_KERNEL_FILES(KERNEL_FILE)};
+static atomic_bool covered[RN_COUNT_OF(files)];
+
+static const rn_gpu_caps card = {.compute_units = 132,
+                                 .busy_threads = 132 * 512,
+                                 .max_group_size = 1024,
+                                 .local_bytes = 49152,
+                                 .vector_accumulators = 16,
+                                 .int64 = true,
+                                 .exact_division = true};
+
+static const rn_gpu_caps board = {.compute_units = 4,
+                                  .busy_threads = 4 * 512,
+                                  .max_group_size = 64,
+                                  .local_bytes = 4096,
+                                  .vector_accumulators = 4,
+                                  .int64 = true};
+
+static rn_nvrtc nvrtc;
+static int capability;
+
+/* A program ends with its kernel file. */
+static void note_file(const char *source)
+{
+    size_t length = strlen(source);
+    for (size_t i = 0; i < RN_COUNT_OF(files); i++) {
+        size_t own = strlen(files[i].text);
+        if (own <= length && strcmp(source + length - own, files[i].text) == 0)
+            covered[i] = true;
+    }
+}
+
+static rn_status pipe_to(const char *command, const char *source)
+{
+    note_file(source);
+    FILE *compiler = popen(command, "w"); /* NOLINT(bugprone-command-processor) */
+    if (!compiler)
+        return rn_fail(RN_ERR_DEVICE, "cannot start %s", command);
+    fputs(source, compiler);
+    return pclose(compiler) == 0 ? RN_OK : rn_fail(RN_ERR_DEVICE, "see the messages above");
+}
+
+static rn_status check_opencl(const char *source)
+{
+    return pipe_to(OPENCL_COMPILER CHECK_ONLY, source);
+}
+
+static rn_status check_metal(const char *source)
+{
+    return pipe_to(METAL_COMPILER CHECK_ONLY, source);
+}
+
+static rn_status check_cuda(const char *source)
+{
+    note_file(source);
+    rn_text cubin = {0};
+    rn_status status = rn_nvrtc_compile(&nvrtc, source, capability, &cubin);
+    rn_text_free(&cubin);
+    return status;
+}
+
+static void compile_samples(const fake_gpu_options *options, size_t limit)
+{
+    rn_device *device = fake_gpu_open(options);
+    for (size_t i = 0; gpu_samples[i].make && i < limit; i++) {
+        fake_gpu_report report;
+        expect_ok(fake_gpu_run(device, &gpu_samples[i], &report));
+    }
+    fake_gpu_close(device);
+}
+
+/* Only a file with assembly in it may be left to CUDA. */
+static void compile_all(const fake_gpu_options *options)
+{
+    for (size_t i = 0; i < RN_COUNT_OF(files); i++)
+        covered[i] = false;
+    compile_samples(options, SIZE_MAX);
+    for (size_t i = 0; i < RN_COUNT_OF(files); i++) {
+        if (!covered[i] && (options->caps.ptx_level || !strstr(files[i].text, "asm")))
+            fail_msg("no graph in samples.c reaches the kernel file %s", files[i].name);
+    }
+}
+
+static void need_clang(void)
+{
+    if (system("clang++ --version > /dev/null 2>&1") != 0) {
+        print_message("clang is not installed\n");
+        skip();
+    }
+}
+
+static void need_nvrtc(int target)
+{
+    capability = target;
+    if (rn_nvrtc_open(NEWEST_NVRTC, &nvrtc) != RN_OK) {
+        print_message("%s\n", rn_last_error());
+        skip();
+    }
+}
+
+static void kernels_are_opencl(void **state)
+{
+    (void)state;
+    need_clang();
+    compile_all(&(fake_gpu_options){rn_dialect_opencl, board, .check_source = check_opencl});
+}
+
+static void kernels_are_metal(void **state)
+{
+    (void)state;
+    need_clang();
+    compile_all(&(fake_gpu_options){rn_dialect_metal, card, .check_source = check_metal});
+}
+
+static void kernels_are_cuda(void **state)
+{
+    (void)state;
+    need_nvrtc(HOPPER);
+    fake_gpu_options options = {rn_dialect_cuda, card, .check_source = check_cuda};
+    options.caps.ptx_level = capability;
+    compile_all(&options);
+}
+
+static void half_precision_builds_for_older_cards(void **state)
+{
+    (void)state;
+    need_nvrtc(TURING);
+    fake_gpu_options options = {rn_dialect_cuda, card, .check_source = check_cuda};
+    options.caps.ptx_level = capability;
+    compile_samples(&options, 1);
+}
+
+static void the_metal_stand_in_refuses_what_metal_would(void **state)
+{
+    (void)state;
+    need_clang();
+#define QUIET_METAL(code)                                                                      \
+    pipe_to(METAL_COMPILER CHECK_ONLY " 2> /dev/null",                                         \
+            "#include <metal_stdlib>\nusing namespace metal;\nfloat f(device float *p) {" code \
+            "}")
+    expect_ok(QUIET_METAL("device float *q = p; return exp(*q);"));
+    assert_int_not_equal(QUIET_METAL("float *q = p; return *q;"), RN_OK);
+    assert_int_not_equal(QUIET_METAL("double d = *p; return d;"), RN_OK);
+    assert_int_not_equal(QUIET_METAL("return erf(*p);"), RN_OK);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kernels_are_opencl),
+        cmocka_unit_test(kernels_are_metal),
+        cmocka_unit_test(kernels_are_cuda),
+        cmocka_unit_test(half_precision_builds_for_older_cards),
+        cmocka_unit_test(the_metal_stand_in_refuses_what_metal_would),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
