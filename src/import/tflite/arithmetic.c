@@ -51,8 +51,8 @@ static bool is_power_of_two(float x)
 static bool adds_by_shifting(rn_builder *b, const rn_tfl_node *n)
 {
     rn_tfl_affine to = rn_tfl_output_affine(b, n);
-    bool shifts = to.type == RN_I16 && rn_attr_int(b, n->source, "pot_scale_int16", 1) &&
-                  is_power_of_two(to.scale);
+    bool shifts =
+        to.type == RN_I16 && rn_tfl_int(b, n, "pot_scale_int16") && is_power_of_two(to.scale);
     for (int i = 0; i < 2; i++) {
         float scale = rn_tfl_input_affine(b, n, i).scale;
         shifts = shifts && is_power_of_two(scale) && scale <= to.scale;
@@ -200,7 +200,7 @@ static rn_value *lower_select(rn_builder *b, const rn_tfl_node *n)
 static const rn_tfl_option activation_option[] = {{"activation", RN_TFL_BYTE, 0}, {0}};
 static const rn_tfl_option sum_options[] = {
     {"activation", RN_TFL_BYTE, 0},
-    {"pot_scale_int16", RN_TFL_BYTE, 1},
+    {"pot_scale_int16", RN_TFL_BYTE, 1, .otherwise = true},
     {0},
 };
 

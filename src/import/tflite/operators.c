@@ -29,17 +29,17 @@ const char *rn_tflite_operator_name(size_t index)
     return NULL;
 }
 
-rn_tfl_node rn_tfl_view(rn_builder *b, const rn_source_node *source, rn_value *const *in,
-                        rn_value **out)
-{
-    return (rn_tfl_node){source, source->detail, rn_lowered_model(b)->values, in, out};
-}
-
 const rn_port *rn_tfl_output(rn_builder *b, const rn_tfl_node *n, int index)
 {
     rn_require(b, index < n->source->output_count && n->source->outputs[index] != RN_ABSENT,
                "output %d is missing", index);
     return &n->values[n->source->outputs[index]].port;
+}
+
+rn_value *rn_tfl_required(rn_builder *b, const rn_tfl_node *n, int index)
+{
+    rn_require(b, n->in[index], "input %d is missing", index);
+    return n->in[index];
 }
 
 int64_t rn_tfl_int(rn_builder *b, const rn_tfl_node *n, const char *name)

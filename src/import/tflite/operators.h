@@ -33,11 +33,12 @@ typedef enum {
     RN_TFL_GRAPH, /* the number of a subgraph */
 } rn_tfl_option_kind;
 
-/* An option, which the parser turns into an attribute if the file has it. */
+/* An option, which the parser turns into an attribute if it is there or has a default. */
 typedef struct {
     const char *name; /* NULL ends a list */
     rn_tfl_option_kind kind;
     int field;
+    int otherwise; /* the default of an integer, if that is not 0 */
 } rn_tfl_option;
 
 #define RN_TFL_OPTIONS(...) ((const rn_tfl_option[]){__VA_ARGS__, {0}})
@@ -58,7 +59,7 @@ typedef rn_value *rn_tfl_lowering(rn_builder *b, const rn_tfl_node *n);
 typedef struct {
     const char *name; /* NULL ends a table */
     rn_tfl_lowering *lower;
-    int required; /* leading inputs that must be present, or RN_TFL_ALL that the node has */
+    int required; /* leading inputs that must be present, or RN_TFL_ALL: all, and at least one */
     const rn_tfl_option *options;
     int variant; /* tells apart the rows that share a lowering */
     rn_tfl_origin origin;
@@ -90,10 +91,6 @@ struct rn_tfl_node {
     rn_value **out;
 };
 
-/* The view of a node that lowerings take. */
-rn_tfl_node rn_tfl_view(rn_builder *b, const rn_source_node *source, rn_value *const *in,
-                        rn_value **out);
-
 static inline int rn_tfl_variant(const rn_tfl_node *n)
 {
     return n->detail->op->variant;
@@ -106,7 +103,10 @@ static inline const rn_source_value *rn_tfl_input(const rn_tfl_node *n, int inde
 }
 const rn_port *rn_tfl_output(rn_builder *b, const rn_tfl_node *n, int index);
 
-/* An option whose default is 0, as most are. */
+/* An input that must be present. */
+rn_value *rn_tfl_required(rn_builder *b, const rn_tfl_node *n, int index);
+
+/* An option; 0 if there is none. */
 int64_t rn_tfl_int(rn_builder *b, const rn_tfl_node *n, const char *name);
 float rn_tfl_float(rn_builder *b, const rn_tfl_node *n, const char *name);
 
@@ -128,12 +128,19 @@ rn_value *rn_tfl_initial_state(rn_builder *b, const rn_port *port, rn_shape shap
 #define RN_TFL_FAMILIES(X) \
     X(arithmetic)          \
     X(complex)             \
+    X(control)             \
     X(convert)             \
-    X(padding)             \
+    X(detection)           \
+    X(indexing)            \
     X(linear)              \
-    X(pooling)             \
-    X(reduce)              \
+    X(lstm)                \
+    X(mediapipe)           \
     X(normalize)           \
+    X(padding)             \
+    X(pooling)             \
+    X(recurrent)           \
+    X(reduce)              \
+    X(resize)              \
     X(shape)               \
     X(slicing)             \
     X(unary)

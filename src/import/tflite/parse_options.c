@@ -107,14 +107,21 @@ static rn_status read_entry(rn_tfl_parser *p, rn_flat_buffer *custom, const rn_t
     return RN_OK;
 }
 
-static rn_status read_member(rn_tfl_parser *p, rn_flat_buffer *custom, const rn_tfl_option *option,
-                             rn_attr *attr)
+static rn_status make_int(rn_tfl_parser *p, const rn_tfl_option *option, int64_t value,
+                          rn_attr *attr)
 {
     int64_t *number;
     RN_TRY(RN_TFL_ALLOCATE(p, number, 1));
-    *number = rn_flat_load_signed(custom, option->field * sizeof(int32_t), sizeof(int32_t));
+    *number = value;
     *attr = (rn_attr){option->name, RN_ATTR_INTS, 1, .ints = number};
     return RN_OK;
+}
+
+static rn_status read_member(rn_tfl_parser *p, rn_flat_buffer *custom, const rn_tfl_option *option,
+                             rn_attr *attr)
+{
+    uint64_t at = option->field * sizeof(int32_t);
+    return make_int(p, option, rn_flat_load_signed(custom, at, sizeof(int32_t)), attr);
 }
 
 static rn_bytes custom_options(rn_flat_table table)
@@ -140,13 +147,16 @@ rn_status rn_tfl_parse_options(rn_tfl_parser *p, rn_flat_table table, const rn_t
     rn_flat_table builtin = rn_flat_child(table, newer ? OPERATOR_MORE_OPTIONS : OPERATOR_OPTIONS);
     rn_flat_buffer custom = {custom_options(table)};
     for (size_t i = 0; i < count; i++) {
+        const rn_tfl_option *option = &op->options[i];
         rn_attr *attr = &attrs[node->attr_count];
         if (op->origin == RN_TFL_BUILTIN)
-            RN_TRY(read_field(p, builtin, &op->options[i], attr));
+            RN_TRY(read_field(p, builtin, option, attr));
         else if (op->origin == RN_TFL_CUSTOM_MAP)
-            RN_TRY(read_entry(p, &custom, &op->options[i], attr));
+            RN_TRY(read_entry(p, &custom, option, attr));
         else
-            RN_TRY(read_member(p, &custom, &op->options[i], attr));
+            RN_TRY(read_member(p, &custom, option, attr));
+        if (!attr->name && option->otherwise)
+            RN_TRY(make_int(p, option, option->otherwise, attr));
         node->attr_count += attr->name != NULL;
     }
     return custom.damaged ? rn_fail(RN_ERR_MODEL, "its custom options cannot be read") : RN_OK;

@@ -1,8 +1,15 @@
 /* pooling.c: pools over images. A quantised pool's output has the scale of its input. */
+#include <math.h>
+
 #include "import/tflite/quantized.h"
 #include "import/tflite/spatial.h"
 #include "ops/copy.h"
+#include "ops/gather.h"
+#include "ops/iota.h"
+#include "ops/pad.h"
 #include "ops/pool.h"
+#include "ops/reduce.h"
+#include "ops/reshape.h"
 
 static rn_value *pool(rn_builder *b, const rn_tfl_node *n, rn_value *x, rn_pool_kind kind)
 {
@@ -47,6 +54,54 @@ static rn_value *lower_l2_pool(rn_builder *b, const rn_tfl_node *n)
     return finish(b, n, rn_unary(b, RN_EXPR_SQRT, mean_square));
 }
 
+/* ---- MediaPipe's pools, which pass on the number of the winning tap as a float ---- */
+
+/* Replaces an axis by two: the window, and the tap in it. */
+static rn_value *unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window)
+{
+    rn_shape shape = RN_SHAPE(rn_window_outputs(window, rn_dim(x, axis)), window->size);
+    rn_value *starts =
+        rn_with_scalar(b, RN_EXPR_MUL, rn_axis_index(b, RN_I32, &shape, 0), (double)window->stride);
+    rn_pad_attrs padding = {RN_PAD_CONSTANT};
+    padding.before[axis] = window->before;
+    padding.after[axis] = window->after;
+    x = rn_pad(b, x, &padding, rn_scalar(b, x->type, -INFINITY));
+    return rn_gather(b, x, rn_add(b, starts, rn_iota(b, RN_I32, window->size)), axis, 0);
+}
+
+static rn_value *lower_max_pool_with_argmax(rn_builder *b, const rn_tfl_node *n)
+{
+    const float guard_against_truncation = 0.1f;
+    rn_value *x = n->in[0], *largest = lower_max_pool(b, n);
+    rn_window window = rn_tfl_pool_window(b, n, &x->shape);
+    x = unfold(b, unfold(b, x, 2, &window.axes[1]), 1, &window.axes[0]);
+    rn_shape shape = largest->shape;
+    rn_push_dim(b, &shape, rn_window_taps(&window));
+    x = rn_reshape(b, rn_transpose(b, x, (const int[]){0, 1, 3, 5, 2, 4}), shape);
+
+    rn_value *tap = rn_squeeze(b, rn_arg_reduce(b, x, RN_REDUCE_ARG_MAX, 4, false), rn_axis(4));
+    n->out[1] = rn_with_scalar(b, RN_EXPR_ADD, rn_cast(b, tap, RN_F32), guard_against_truncation);
+    return largest;
+}
+
+static rn_value *lower_max_unpooling(rn_builder *b, const rn_tfl_node *n)
+{
+    rn_value *x = n->in[0];
+    rn_window window = rn_tfl_pool_window(b, n, &x->shape);
+    rn_shape shape = x->shape;
+    for (int i = 0; i < window.rank; i++) {
+        if (window.axes[i].stride != window.axes[i].size)
+            rn_refuse(b, "windows must have the size of their stride");
+        shape.dims[1 + i] = rn_check_product(b, shape.dims[1 + i], window.axes[i].size);
+    }
+    rn_axes tap_axes = rn_axis(2) | rn_axis(4);
+    rn_value *taps = rn_reshape(b, rn_iota(b, RN_I32, rn_window_taps(&window)),
+                                RN_SHAPE(window.axes[0].size, 1, window.axes[1].size, 1));
+    rn_value *won = rn_equal(b, rn_unsqueeze(b, rn_cast(b, n->in[1], RN_I32), tap_axes), taps);
+    rn_value *spread = rn_select(b, won, rn_unsqueeze(b, x, tap_axes), rn_scalar_like(b, x, 0));
+    return rn_reshape(b, spread, shape);
+}
+
 static const rn_tfl_option pool_options[] = {
     {"padding", RN_TFL_BYTE, 0},
     {"stride_w", RN_TFL_INT, 1},
@@ -61,5 +116,8 @@ const rn_tfl_operator rn_tfl_pooling_operators[] = {
     {"AVERAGE_POOL_2D", lower_average_pool, 1, pool_options},
     {"MAX_POOL_2D", lower_max_pool, 1, pool_options},
     {"L2_POOL_2D", lower_l2_pool, 1, pool_options},
+    {"MaxPoolingWithArgmax2D", lower_max_pool_with_argmax, 1, pool_options,
+     .origin = RN_TFL_CUSTOM_INTS},
+    {"MaxUnpooling2D", lower_max_unpooling, 2, pool_options, .origin = RN_TFL_CUSTOM_INTS},
     {0},
 };

@@ -298,27 +298,38 @@ rn_tfl_scaled rn_tfl_scaled_input(rn_builder *b, const rn_tfl_node *n, int input
                            rn_along_axis(b, zero, axis, rank)};
 }
 
+rn_tfl_scaled rn_tfl_scaled_weights(rn_builder *b, const rn_tfl_node *n, int input)
+{
+    rn_tfl_scaled scaled = rn_tfl_scaled_input(b, n, input);
+    const rn_quantization *quantization = rn_tfl_input(n, input)->port.quantization;
+    if (scaled.stored->type == RN_U8 && quantization->count == 1 &&
+        quantization->zero_points[0] == 0) {
+        /* Converters from before there was an int8 type declared signed weights as uint8. */
+        scaled.stored = rn_reinterpret(b, scaled.stored, RN_I8, scaled.stored->shape);
+        scaled.zero = rn_cast(b, scaled.zero, RN_I8);
+    }
+    return scaled;
+}
+
+static rn_value *to_real(rn_builder *b, rn_tfl_scaled scaled, rn_shape shape)
+{
+    return rn_reshape(b, rn_dequantize(b, scaled.stored, scaled.scale, scaled.zero), shape);
+}
+
 rn_value *rn_tfl_real_input(rn_builder *b, const rn_tfl_node *n, int input)
 {
     rn_value *x = n->in[input];
     if (!x || rn_type_is_float(x->type))
         return x;
-    rn_tfl_scaled scaled = rn_tfl_scaled_input(b, n, input);
-    return rn_reshape(b, rn_dequantize(b, scaled.stored, scaled.scale, scaled.zero), x->shape);
+    return to_real(b, rn_tfl_scaled_input(b, n, input), x->shape);
 }
 
 rn_value *rn_tfl_real_weights(rn_builder *b, const rn_tfl_node *n, int input)
 {
     rn_value *x = n->in[input];
-    if (!x || x->type != RN_U8)
-        return rn_tfl_real_input(b, n, input);
-    const rn_quantization *quantization = rn_tfl_input(n, input)->port.quantization;
-    if (quantization->count != 1 || quantization->zero_points[0] != 0)
-        return rn_tfl_real_input(b, n, input);
-
-    /* Converters from before there was an int8 type declared signed weights as uint8. */
-    rn_tfl_affine affine = {RN_I8, quantization->scales[0], 0};
-    return rn_tfl_dequantize(b, rn_reinterpret(b, x, RN_I8, x->shape), affine);
+    if (!x || rn_type_is_float(x->type))
+        return x;
+    return to_real(b, rn_tfl_scaled_weights(b, n, input), x->shape);
 }
 
 /* ---- Tables ---- */

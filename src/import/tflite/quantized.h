@@ -90,10 +90,11 @@ typedef struct {
 
 rn_tfl_scaled rn_tfl_scaled_input(rn_builder *b, const rn_tfl_node *n, int input);
 
-/* An input as floats, however it is stored; NULL if it is absent. */
-rn_value *rn_tfl_real_input(rn_builder *b, const rn_tfl_node *n, int input);
-
 /* The same for the weights of a float operator. */
+rn_tfl_scaled rn_tfl_scaled_weights(rn_builder *b, const rn_tfl_node *n, int input);
+
+/* Either of those as floats, however it is stored; NULL if it is absent. */
+rn_value *rn_tfl_real_input(rn_builder *b, const rn_tfl_node *n, int input);
 rn_value *rn_tfl_real_weights(rn_builder *b, const rn_tfl_node *n, int input);
 
 /* ---- Tables ----

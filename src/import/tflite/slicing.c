@@ -16,7 +16,6 @@
 /* The inputs, with the scale of the output. */
 static rn_value **parts_to_join(rn_builder *b, const rn_tfl_node *n)
 {
-    rn_require(b, n->source->input_count > 0, "there is nothing to join");
     bool has_scale = rn_tfl_output(b, n, 0)->quantization->count == 1;
     rn_value **parts = RN_NEW(b, rn_value *, n->source->input_count);
     for (int i = 0; i < n->source->input_count; i++) {

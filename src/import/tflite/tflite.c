@@ -16,9 +16,9 @@ static void check_inputs(rn_builder *b, const rn_tfl_node *n)
 {
     int required = n->detail->op->required;
     if (required == RN_TFL_ALL)
-        required = n->source->input_count;
+        required = (int)rn_max_i64(n->source->input_count, 1);
     for (int i = 0; i < required; i++)
-        rn_require(b, n->in[i], "input %d is missing", i);
+        rn_tfl_required(b, n, i);
 }
 
 /* Later nodes choose their arithmetic by the declared types, so these must be true. */
@@ -36,7 +36,7 @@ static void check_outputs(rn_builder *b, const rn_tfl_node *n)
 
 static void lower(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
-    rn_tfl_node n = rn_tfl_view(b, node, in, out);
+    rn_tfl_node n = {node, node->detail, rn_lowered_model(b)->values, in, out};
     check_inputs(b, &n);
     out[0] = n.detail->op->lower(b, &n);
     check_outputs(b, &n);
