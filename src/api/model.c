@@ -3,10 +3,11 @@
 
 #include "api/options.h"
 #include "import/model.h"
+#include "import/onnx/onnx.h"
 #include "import/tflite/tflite.h"
 
 /* ONNX has no magic number, so it is asked last. */
-static const rn_format *const formats[] = {&rn_tflite_format};
+static const rn_format *const formats[] = {&rn_tflite_format, &rn_onnx_format};
 
 const char *rn_version(void)
 {
