@@ -1,4 +1,4 @@
-"""Finds devices, and opens each once so that sessions share its threads, kernels and weights."""
+"""Finds devices, and opens each once so that sessions share its kernels and weights."""
 
 import os
 from typing import TypedDict
@@ -6,10 +6,7 @@ from typing import TypedDict
 from . import _native
 from ._options import Pairs
 
-# A device that is opened with other values of these is another device.
-_DEVICE_OPTIONS = (b"threads", b"cache_dir")
-
-# By process too: a forked child has none of its parent's threads.
+# By name, cache folder and process: a forked child cannot use its parent's devices.
 _opened: dict[tuple[object, ...], _native.Device] = {}
 
 
@@ -25,7 +22,7 @@ def devices(*, missing: bool = False) -> list[DeviceInfo]:
 
 
 def open_device(name: str, options: Pairs) -> _native.Device:
-    own = sorted(pair for pair in options if pair[0] in _DEVICE_OPTIONS)
+    own = [pair for pair in options if pair[0] == b"cache_dir"]
     settings = (os.getpid(), os.environ.get("RUNNEL_CACHE_DIR"), *own)
     if (name, settings) not in _opened:
         device = _native.Device(name, own)

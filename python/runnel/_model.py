@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import TypeAlias, TypedDict
 
 from . import _native, _options
+from ._error import Error
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_LOAD_OPTIONS = (b"inputs", b"outputs", b"signature")
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,15 @@ class Model:
     """A model, from a path or from the file's bytes. Its sessions share their weights."""
 
     def __init__(self, source: Source, **options: object) -> None:
-        self._native = _native.Model(source, _options.encode(options))
+        self._options = _options.encode(options)
+        self._native = _native.Model(source, self._options)
+
+    def _check_loaded_with(self, options: _options.Pairs) -> None:
+        """Refuses options that come too late to take effect."""
+        for name in _LOAD_OPTIONS:
+            given = [pair for pair in options if pair[0] == name]
+            if given and given != [pair for pair in self._options if pair[0] == name]:
+                raise Error(f"option '{name.decode()}' applies to loading: give it to Model()")
 
     @property
     def format(self) -> str:

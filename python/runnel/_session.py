@@ -36,6 +36,7 @@ class Session:
     def __init__(self, model: Source | Model, device: str = "auto", **options: object) -> None:
         pairs = _options.encode(options)
         self.model = model if isinstance(model, Model) else Model(model, **options)
+        self.model._check_loaded_with(pairs)
         self._native = _native.Session(self.model._native, open_device(device, pairs), pairs)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
