@@ -21,7 +21,14 @@ set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -Wno-missing-field-initializers $<$<BOOL:${RUNNEL_WERROR}>:-Werror>)
 
+include(GNUInstallDirs)
+
 add_subdirectory(src)
+include(cmake/install.cmake)
+
+if(RUNNEL_CLI)
+  add_subdirectory(cli)
+endif()
 
 if(RUNNEL_PYTHON_MODULE)
   add_subdirectory(python)
@@ -30,4 +37,5 @@ endif()
 if(RUNNEL_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples)
 endif()

@@ -1,0 +1,69 @@
+/* command.h: the commands, and what a command line asks of one. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "base/arena.h"
+
+/* The groups of flags that a command may take. */
+enum {
+    TAKES_MODEL = 1,  /* and inputs, a device and the library's options */
+    TAKES_RESULT = 2, /* what to do with the outputs */
+    TAKES_TIMING = 4
+};
+
+/* One number for every channel, or one each. Not given if `count` is 0. */
+typedef struct {
+    double values[4];
+    int count;
+} channel_values;
+
+/* One of the library's options. */
+typedef struct {
+    const char *name, *value;
+} setting;
+
+typedef struct {
+    bool help, json;
+    const char *model, *device;
+    const char **inputs;
+    size_t input_count;
+    setting *settings;
+    size_t setting_count;
+
+    channel_values mean, std;
+    bool bgr;
+
+    const char *output, *labels;
+    size_t top;
+
+    size_t runs; /* 0: as many as fit in `seconds` */
+    double seconds;
+} request;
+
+typedef struct {
+    const char *name;
+    const char *summary; /* one line */
+    const char *details; /* for --help */
+    unsigned takes;
+    /* What it allocates in `arena` lasts until the process ends. */
+    rn_status (*execute)(rn_arena *arena, const request *asked);
+} command;
+
+extern const command devices_command, inspect_command, run_command, bench_command;
+
+/* `words` are those after the command's name. A failure is wrong usage. */
+rn_status parse_request(rn_arena *arena, const command *chosen, char **words, int count,
+                        request *out);
+
+void print_command_help(const command *chosen);
+
+/* Reads "1.5" or "1,2,3". */
+bool parse_channel_values(const char *text, channel_values *out);
+
+/* The library's options, but for the one named `omitted`, which may be NULL. The caller frees *out
+ * whatever the outcome. */
+rn_status request_options(const request *asked, const char *omitted, rn_options **out);
+
+bool request_has_switch(const request *asked, const char *name);
+
+#endif

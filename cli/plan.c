@@ -1,0 +1,82 @@
+/* plan.c: reports a plan, step by step. */
+#include "job.h"
+#include "print.h"
+
+#define MEBIBYTE (1024.0 * 1024.0)
+
+typedef struct {
+    int op, device, kernel;
+} column_widths;
+
+static void print_step(const rn_step_info *step, const column_widths *widths, double all_seconds)
+{
+    print_column(step->op, widths->op);
+    print_column(step->device, widths->device);
+    print_column(step->kernel, widths->kernel);
+    if (all_seconds > 0) {
+        double per_nanosecond = step->seconds > 0 ? 1e-9 / step->seconds : 0;
+        printf("%9.1f %5.1f%% %8.1f %7.1f  ", step->seconds * 1e6,
+               100 * step->seconds / all_seconds, step->flops * per_nanosecond,
+               step->bytes * per_nanosecond);
+    }
+    print_text(step->name);
+    if (step->fallback) {
+        printf("  (fallback: ");
+        print_text(step->fallback);
+        putchar(')');
+    }
+    putchar('\n');
+}
+
+void plan_print(const rn_plan_info *plan)
+{
+    column_widths widths = {widen_column(0, "op"), widen_column(0, "device"),
+                            widen_column(0, "kernel")};
+    double seconds = 0, flops = 0;
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const rn_step_info *step = plan->steps[i];
+        widths = (column_widths){widen_column(widths.op, step->op),
+                                 widen_column(widths.device, step->device),
+                                 widen_column(widths.kernel, step->kernel)};
+        seconds += step->seconds;
+        flops += step->flops;
+    }
+    printf("plan    %zu steps, %.3g GFLOP, %.2f MiB of arena, %.2f MiB of packed weights, "
+           "%zu kernels compiled\n",
+           plan->step_count, flops * 1e-9, (double)plan->arena_bytes / MEBIBYTE,
+           (double)plan->weight_bytes / MEBIBYTE, plan->kernels_compiled);
+
+    printf("        %-*s  %-*s  %-*s  ", widths.op, "op", widths.device, "device", widths.kernel,
+           "kernel");
+    if (seconds > 0)
+        printf("%9s %6s %8s %7s  ", "us", "share", "GFLOP/s", "GB/s");
+    puts("node");
+    for (size_t i = 0; i < plan->step_count; i++) {
+        printf("%6zu  ", i);
+        print_step(plan->steps[i], &widths, seconds);
+    }
+}
+
+void plan_write_json(const rn_plan_info *plan)
+{
+    json_open("plan", '{');
+    json_integer("arena_bytes", (int64_t)plan->arena_bytes);
+    json_integer("weight_bytes", (int64_t)plan->weight_bytes);
+    json_integer("kernels_compiled", (int64_t)plan->kernels_compiled);
+    json_open("steps", '[');
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const rn_step_info *step = plan->steps[i];
+        json_open(NULL, '{');
+        json_text("name", step->name);
+        json_text("op", step->op);
+        json_text("device", step->device);
+        json_text("kernel", step->kernel);
+        json_text("fallback", step->fallback);
+        json_number("flops", step->flops);
+        json_number("bytes", step->bytes);
+        json_number("seconds", step->seconds);
+        json_close('}');
+    }
+    json_close(']');
+    json_close('}');
+}
