@@ -1,0 +1,75 @@
+# Short names for the common tasks; the build itself is CMake's. `demo`, `test` and `lint` install
+# what they lack: system packages through apt, Python packages into .venv.
+
+PREFIX ?= /usr/local
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# A newer compiler's new warnings should not keep anyone from testing. CI turns this on.
+WERROR ?= OFF
+
+PYTHON := .venv/bin/python
+PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
+PYTEST := PYTHONPATH="$(CURDIR)/build/dev/python" .venv/bin/pytest -n $(JOBS) --maxprocesses 8
+PHOTO := build/demo/packages/skimage/data/chelsea.png
+
+.PHONY: all install demo dev test test-full test-sanitize lint clean packages-build packages-test
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+MAKEFLAGS += --no-print-directory
+
+all:
+	cmake --preset release --log-level=NOTICE -DCMAKE_INSTALL_PREFIX="$(PREFIX)"
+	cmake --build build/release --parallel $(JOBS)
+
+install: all
+	cmake --install build/release
+
+demo: packages-build all build/demo/resnet-50.onnx $(PHOTO)
+	build/release/runnel run build/demo/resnet-50.onnx $(PHOTO)
+
+dev: packages-test .venv/has-tools
+	cmake --preset dev --log-level=NOTICE -DRUNNEL_WERROR=$(WERROR) \
+		-DPython_EXECUTABLE="$(CURDIR)/$(PYTHON)"
+	cmake --build build/dev --parallel $(JOBS)
+
+test: dev
+	ctest --test-dir build/dev --output-on-failure --no-tests=error --parallel $(JOBS)
+	$(PYTEST)
+
+test-full: test test-sanitize
+	$(PYTEST) -m slow
+
+test-sanitize: packages-test
+	cmake --preset sanitize --log-level=NOTICE -DRUNNEL_WERROR=$(WERROR) -DRUNNEL_PYTHON_MODULE=OFF
+	cmake --build build/sanitize --parallel $(JOBS)
+	ctest --test-dir build/sanitize --output-on-failure --no-tests=error --parallel $(JOBS)
+
+lint: dev
+	scripts/install-packages lint
+	git ls-files -z '*.c' '*.h' '*.cl' '*.cpp' | xargs -0 clang-format --dry-run --Werror
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	git ls-files -z '*.c' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build/dev --quiet \
+		--extra-arg=-fno-caret-diagnostics
+
+clean:
+	rm -rf build
+
+packages-build packages-test:
+	@scripts/install-packages $(@:packages-%=%)
+
+.venv/created:
+	scripts/install-packages venv
+	touch $@
+
+.venv/has-tools: requirements-dev.txt .venv/created
+	$(PIP) install -r $<
+	touch $@
+
+build/demo/resnet-50.onnx: examples/fetch_resnet.py | .venv/created
+	$(PIP) install -c requirements-dev.txt huggingface_hub onnx safetensors
+	$(PYTHON) $< $@
+
+# A cat, photographed by Stefan van der Walt (CC0), comes with scikit-image.
+$(PHOTO): | .venv/created
+	$(PIP) install --no-deps --upgrade --target build/demo/packages scikit-image==0.26.0
