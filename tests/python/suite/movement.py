@@ -141,7 +141,6 @@ def gather_nd(g):
 
 @case
 def scatter_elements(g):
-    g.stays_on_gpu = False
     dtype = g.pick("float32", "int32", "int64")
     x = g.input(g.shape(empty=0), dtype, -3, 3)
     axis = g.axis(x)
@@ -155,7 +154,6 @@ def scatter_elements(g):
 
 @case
 def scatter_nd(g):
-    g.stays_on_gpu = False
     x = g.input(g.shape(empty=0))
     extents = x.shape[: g.integer(1, x.rank)]
     count = g.integer(1, min(math.prod(extents), 20))
@@ -172,7 +170,6 @@ def scatter_nd(g):
 @case
 def non_zero(g):
     """The result's shape depends on the data, so it differs from run to run."""
-    g.stays_on_gpu = False
     x = g.input(g.shape(g.integer(1, 3)))
     coordinates = g.NonZero(g.Greater(x, g.pick(0.0, 1.5, 9.0)))
     if 0 in x.shape:

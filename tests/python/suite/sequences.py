@@ -8,7 +8,6 @@ from .graph import case
 
 @case
 def cumulative_sum(g):
-    g.stays_on_gpu = False
     x = g.input(g.shape(), g.pick("float32", "int32", "int64"), -9, 9)
     flags = {"exclusive": g.integer(0, 1), "reverse": g.integer(0, 1)}
     return g.CumSum(x, np.int64(g.axis(x)), **flags)
@@ -36,7 +35,6 @@ def fourier_transform(g):
 
 @case
 def recurrent(g):
-    g.stays_on_gpu = False
     op, gates = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
     direction, ways = g.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
     steps, batch, width, size = g.size(9), g.size(5), g.size(33), g.size(33)
