@@ -256,7 +256,7 @@ static void lower_resize(rn_builder *b, const rn_source_node *node, rn_value **i
 }
 
 const rn_onnx_op rn_onnx_resize_ops[] = {
-    {"Resize", 10, {2, 4}, lower_resize},
+    {"Resize", 10, {1, 4}, lower_resize},
     {"Upsample", 7, {1, 2}, lower_resize},
     {0},
 };
