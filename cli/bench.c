@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     timing host, resident;
-    const rn_plan_info *plan;
+    rn_plan_info plan;
 } outcome;
 
 static int compare_seconds(const void *left, const void *right)
@@ -110,49 +110,47 @@ static rn_status measure_resident(job *task, timing *out)
 
 /* ---- Step by step ---- */
 
-/* A copy of the plan in which each step has its median time. `seconds` has a row for each step. */
-static rn_status with_medians(rn_arena *arena, const rn_plan_info *plan, double *seconds,
-                              const rn_plan_info **out)
+/* Gives `plan` copies of its steps with their median times; `seconds` has a row for each. */
+static rn_status use_medians(rn_arena *arena, double *seconds, rn_plan_info *plan)
 {
-    rn_plan_info *copy = rn_arena_copy(arena, plan, sizeof *plan);
     const rn_step_info **steps = RN_ARENA_NEW(arena, const rn_step_info *, plan->step_count);
-    if (!copy || !steps)
+    rn_step_info *copies = RN_ARENA_NEW(arena, rn_step_info, plan->step_count);
+    if (!steps || !copies)
         return RN_ERR_MEMORY;
     for (size_t i = 0; i < plan->step_count; i++) {
-        rn_step_info *step = rn_arena_copy(arena, plan->steps[i], sizeof *step);
-        if (!step)
-            return RN_ERR_MEMORY;
-        step->seconds = summarise(seconds + i * PROFILED_RUNS, PROFILED_RUNS).median;
-        steps[i] = step;
+        copies[i] = *plan->steps[i];
+        copies[i].seconds = summarise(seconds + i * PROFILED_RUNS, PROFILED_RUNS).median;
+        steps[i] = &copies[i];
     }
-    copy->steps = steps;
-    *out = copy;
+    plan->steps = steps;
     return RN_OK;
 }
 
-/* Timing each step slows a run, so this takes a session of its own. */
-static rn_status profile(job *task, const rn_plan_info **out)
+/* Timing each step slows a run, so this takes a session of its own. Replaces the plan's steps. */
+static rn_status profile(job *task, rn_plan_info *plan)
 {
-    const rn_plan_info *plan;
+    const rn_plan_info *timed;
     double first_run = task->first_run;
     RN_TRY(job_start(task, NULL));
     task->first_run = first_run;
-    RN_TRY(rn_session_plan(task->session, &plan));
-    size_t step_count = plan->step_count;
-    double *seconds = rn_arena_alloc(task->arena, step_count, PROFILED_RUNS * sizeof *seconds);
+    RN_TRY(rn_session_plan(task->session, &timed));
+    plan->step_count = timed->step_count;
+    double *seconds =
+        rn_arena_alloc(task->arena, plan->step_count, PROFILED_RUNS * sizeof *seconds);
     if (!seconds)
         return RN_ERR_MEMORY;
 
     for (size_t run = 0; run < PROFILED_RUNS; run++) {
         RN_TRY(rn_session_reset(task->session)); /* so that every run takes the same steps */
         RN_TRY(rn_session_run(task->session));
-        RN_TRY(rn_session_plan(task->session, &plan));
-        if (plan->step_count != step_count)
+        RN_TRY(rn_session_plan(task->session, &timed));
+        if (timed->step_count != plan->step_count)
             return rn_fail(RN_ERR_UNSUPPORTED, "cannot profile: the steps differ between runs");
-        for (size_t i = 0; i < step_count; i++)
-            seconds[i * PROFILED_RUNS + run] = plan->steps[i]->seconds;
+        for (size_t i = 0; i < plan->step_count; i++)
+            seconds[i * PROFILED_RUNS + run] = timed->steps[i]->seconds;
     }
-    return with_medians(task->arena, plan, seconds, out);
+    plan->steps = timed->steps;
+    return use_medians(task->arena, seconds, plan);
 }
 
 /* ---- Reports ---- */
@@ -177,9 +175,9 @@ static void print_timing(const char *kind, const timing *time)
 
 static void print_report(const job *task, const outcome *result)
 {
-    job_print(task, result->plan);
+    job_print(task, &result->plan);
     if (request_has_switch(task->asked, "profile"))
-        plan_print(result->plan);
+        plan_print(&result->plan);
     print_figure("first   ", task->first_run);
     puts(", with planning");
     if (result->resident.runs)
@@ -207,11 +205,11 @@ static void write_timing(const char *key, const timing *time)
 static void write_json(const job *task, const outcome *result)
 {
     json_open(NULL, '{');
-    job_write_json(task, result->plan);
+    job_write_json(task, &result->plan);
     write_timing("host_to_host", &result->host);
     write_timing("device_resident", &result->resident);
     if (request_has_switch(task->asked, "profile"))
-        plan_write_json(result->plan);
+        plan_write_json(&result->plan);
     json_close('}');
 }
 
@@ -223,9 +221,12 @@ static rn_status bench(job *task)
     RN_TRY(measure(task, &result.host));
     if (has_own_memory(job_device(task)))
         RN_TRY(measure_resident(task, &result.resident));
-    RN_TRY(request_has_switch(task->asked, "profile")
-               ? profile(task, &result.plan)
-               : rn_session_plan(task->session, &result.plan));
+
+    const rn_plan_info *plan;
+    RN_TRY(rn_session_plan(task->session, &plan));
+    result.plan = *plan;
+    if (request_has_switch(task->asked, "profile"))
+        RN_TRY(profile(task, &result.plan));
     (task->asked->json ? write_json : print_report)(task, &result);
     return RN_OK;
 }

@@ -212,7 +212,7 @@ static rn_status write_note(const input_set *inputs, const picture *image, const
     add_values(&text, ", std", &scale->std);
     rn_text_printf(&text, " (%s)", scale->origin);
     if (!type_is_float(target->port->type) && target->port->quantization->count > 0)
-        rn_text_add(&text, scale->quantise ? ", then quantised" : ", stored without quantising");
+        rn_text_add(&text, scale->quantise ? ", then quantised" : ", stored as it is");
     if (rn_text_status(&text) == RN_OK)
         target->note = rn_arena_string(inputs->arena, text.data, text.length);
     rn_text_free(&text);

@@ -3,7 +3,7 @@
 
 enum { MAX_CHANNELS = 8 };
 
-/* The longest axis if it is too long to be channels, else the last free one; else -1. */
+/* The last free axis, unless that is the batch of a long fixed one; -1 if there is neither. */
 static int find_time_axis(const input *target)
 {
     int longest = 0, last_free = -1;
@@ -11,7 +11,7 @@ static int find_time_axis(const input *target)
         longest = target->shape[i] > target->shape[longest] ? i : longest;
         last_free = target->shape[i] < 0 ? i : last_free;
     }
-    if (target->rank > 0 && target->shape[longest] > MAX_CHANNELS)
+    if (last_free <= 0 && target->rank > 0 && target->shape[longest] > MAX_CHANNELS)
         return longest;
     return last_free;
 }

@@ -1,8 +1,11 @@
 /* plan.c: reports a plan, step by step. */
+#include "formats/bytes.h"
 #include "job.h"
 #include "print.h"
 
 #define MEBIBYTE (1024.0 * 1024.0)
+
+enum { MAX_NAME = 64 }; /* converters join the names of all the nodes that they fuse */
 
 typedef struct {
     int op, device, kernel;
@@ -19,7 +22,9 @@ static void print_step(const rn_step_info *step, const column_widths *widths, do
                100 * step->seconds / all_seconds, step->flops * per_nanosecond,
                step->bytes * per_nanosecond);
     }
-    print_text(step->name);
+    rn_bytes name = bytes_of(step->name);
+    print_escaped(stdout, bytes_slice(name, 0, name.size < MAX_NAME ? name.size : MAX_NAME));
+    fputs(name.size > MAX_NAME ? "..." : "", stdout);
     if (step->fallback) {
         printf("  (fallback: ");
         print_text(step->fallback);
