@@ -44,7 +44,7 @@ static bool is_quick(const rn_value *constant, int *budget)
 {
     if (--*budget < 0 || rn_count(constant) > MAX_KNOWN_ELEMENTS)
         return false;
-    const rn_node *node = constant->producer;
+    const rn_node *node = constant->data ? NULL : constant->producer;
     for (int i = 0; node && i < node->in_count; i++)
         if (node->in[i] && !is_quick(node->in[i], budget))
             return false;
