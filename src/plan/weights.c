@@ -32,6 +32,16 @@ void rn_weight_cache_free(rn_weight_cache *cache)
     free(cache);
 }
 
+size_t rn_weight_cache_bytes(rn_weight_cache *cache)
+{
+    size_t bytes = 0, cursor = 0;
+    rn_mutex_lock(&cache->lock);
+    for (const rn_weight *weight; (weight = rn_table_next(&cache->weights, &cursor));)
+        bytes += weight->bytes;
+    rn_mutex_unlock(&cache->lock);
+    return bytes;
+}
+
 static rn_status key_of(const rn_packing *packing, rn_hash *key)
 {
     *key = (rn_hash){0};

@@ -1,0 +1,19 @@
+/* onnx_writer.h: small ONNX models for tests of the public interface. */
+#ifndef RN_TESTS_C_API_ONNX_WRITER_H
+#define RN_TESTS_C_API_ONNX_WRITER_H
+
+#include "runnel.h"
+
+enum { CONV_CHANNELS = 8 };
+
+/* x [1, CONV_CHANNELS, height, width] -> 3x3 conv -> relu -> + x -> y. Height and width are free.
+ */
+rn_status load_residual_conv(const rn_options *options, rn_model **out);
+
+/* x [n] and total [n] -> sum = total + reversed x. */
+rn_status load_accumulator(const rn_options *options, rn_model **out);
+
+/* x [n] and trips -> y, which is x doubled `trips` times by a Loop, and where = NonZero(y). */
+rn_status load_staged(const rn_options *options, rn_model **out);
+
+#endif
