@@ -297,6 +297,11 @@ typedef struct rn_step_info {
     double flops;         /* estimated arithmetic, a multiply-add counting two */
     double bytes;         /* read and written, each tensor counted once */
     double seconds;       /* in the latest run under the `profile` option, else 0 */
+
+    /* Under the `verify` option, on the last step of each node: how far its results are from those
+     * of the reference kernels, and how far they may be. The step is wrong if error > tolerance.
+     * Floats are measured relative to the tensor's largest magnitude. */
+    double error, tolerance;
 } rn_step_info;
 
 typedef struct rn_plan_info {

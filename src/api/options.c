@@ -119,6 +119,16 @@ static const option table[] = {
     {{"profile", RN_OPTION_SWITCH, "true|false", "time each step, which slows a run"},
      parse_switch,
      offsetof(rn_options, settings.profile)},
+    {{"verify", RN_OPTION_SWITCH, "true|false",
+      "check each step against the reference kernels, which is very slow"},
+     parse_switch,
+     offsetof(rn_options, settings.verify)},
+    {{"exclude", RN_OPTION_LIST, "KERNEL", "never use this kernel variant"},
+     parse_name,
+     offsetof(rn_options, settings.exclude)},
+    {{"on_cpu", RN_OPTION_LIST, "NODE", "run the steps of this name on the CPU"},
+     parse_name,
+     offsetof(rn_options, settings.on_cpu)},
     {{"cache_dir", RN_OPTION_VALUE, "FOLDER", "where compiled GPU kernels are kept"},
      parse_text,
      offsetof(rn_options, cache_dir)},
@@ -177,6 +187,18 @@ void rn_options_free(rn_options *options)
         return;
     rn_arena_free(&options->arena);
     free(options);
+}
+
+rn_status rn_names_keep(rn_arena *arena, rn_names *names)
+{
+    const char **items = RN_ARENA_NEW(arena, const char *, names->count);
+    if (!items)
+        return RN_ERR_MEMORY;
+    for (size_t i = 0; i < names->count; i++)
+        if (!(items[i] = rn_arena_string(arena, names->items[i], strlen(names->items[i]))))
+            return RN_ERR_MEMORY;
+    names->items = items;
+    return RN_OK;
 }
 
 const rn_options *rn_options_or_defaults(const rn_options *options)

@@ -7,11 +7,6 @@
 #include "plan/backend.h"
 
 typedef struct {
-    const char **items;
-    size_t count;
-} rn_names;
-
-typedef struct {
     const char *input;
     rn_shape shape; /* -1 leaves an axis free */
 } rn_pinned_shape;
@@ -25,6 +20,9 @@ struct rn_options {
     rn_pinned_shape *shapes;
     size_t shape_count;
 };
+
+/* Replaces a list, which may be the options', with a copy in `arena`. */
+rn_status rn_names_keep(rn_arena *arena, rn_names *names);
 
 /* `options`, or the defaults if it is NULL. */
 const rn_options *rn_options_or_defaults(const rn_options *options);

@@ -24,6 +24,13 @@ typedef struct {
     size_t offset;
 } rn_span;
 
+typedef struct {
+    const char **items;
+    size_t count;
+} rn_names;
+
+bool rn_names_contain(const rn_names *names, const char *name);
+
 /* The options of a session that concern planning. */
 typedef struct {
     int threads; /* at least 1 */
@@ -31,6 +38,9 @@ typedef struct {
     bool strict;
     bool tune;
     bool profile;
+    bool verify;
+    rn_names exclude; /* kernels not to use */
+    rn_names on_cpu;  /* nodes to keep off the GPU */
 } rn_settings;
 
 /* Devices are shared by threads, so every function may be called from several at once, though only

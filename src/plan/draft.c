@@ -161,3 +161,17 @@ void rn_draft_claim(rn_draft *draft, const rn_node *producer)
 {
     planner_of(draft)->step->info.flops += rn_node_flops(producer);
 }
+
+bool rn_draft_drop_excluded(rn_draft *draft)
+{
+    rn_planner *planner = planner_of(draft);
+    const rn_steps *drafted = &planner->plan->drafted;
+    for (size_t i = planner->first_step; i < drafted->count; i++) {
+        if (rn_names_contain(&draft->settings->exclude, drafted->items[i]->info.kernel)) {
+            planner->first_step = drafted->count;
+            planner->step = NULL;
+            return true;
+        }
+    }
+    return false;
+}

@@ -2,6 +2,15 @@
 #include "plan/engine.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+bool rn_names_contain(const rn_names *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) == 0)
+            return true;
+    return false;
+}
 
 static rn_status start_site(rn_site *site, rn_device *device, const rn_settings *settings)
 {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/planner.h"
+#include "plan/verify.h"
 
 rn_status rn_plan_segment(rn_plan *plan)
 {
@@ -134,6 +134,20 @@ static rn_status run_timed(rn_site *site, rn_step *step)
     return RN_OK;
 }
 
+/* Runs the step at *index, or under `verify` all the steps of its node, and moves past them. */
+static rn_status run_next(rn_plan *plan, rn_site *site, size_t *index)
+{
+    const rn_settings *settings = &plan->engine->settings;
+    rn_step **steps = plan->steps.items, *step = steps[(*index)++];
+    if (settings->verify && step->node) {
+        size_t first = *index - 1;
+        while (*index < plan->steps.count && steps[*index]->node == step->node)
+            ++*index;
+        return rn_run_verified(plan, site, steps + first, *index - first);
+    }
+    return settings->profile ? run_timed(site, step) : step->run(step, site->queue);
+}
+
 static rn_status run_segment(rn_plan *plan, const rn_segment *segment)
 {
     rn_site *site = &plan->engine->sites[segment->site];
@@ -142,10 +156,9 @@ static rn_status run_segment(rn_plan *plan, const rn_segment *segment)
     if (segment->recording)
         return site->device->backend->replay(site->queue, segment->recording);
 
-    for (size_t i = segment->first; i < segment->first + segment->count; i++) {
-        rn_step *step = plan->steps.items[i];
-        rn_status status =
-            plan->engine->settings.profile ? run_timed(site, step) : step->run(step, site->queue);
+    for (size_t i = segment->first; i < segment->first + segment->count;) {
+        const rn_step *step = plan->steps.items[i];
+        rn_status status = run_next(plan, site, &i);
         if (status != RN_OK)
             return rn_fail_within(status, "%s '%s'", step->info.op, step->info.name);
     }
@@ -165,7 +178,8 @@ rn_status rn_plan_run(rn_plan *plan, const rn_span *inputs, const rn_span *outpu
             rn_plan_drop_recordings(plan);
             RN_TRY(status);
         }
-    } else if (!plan->is_recorded && !plan->engine->settings.profile) {
+    } else if (!plan->is_recorded && !plan->engine->settings.profile &&
+               !plan->engine->settings.verify) {
         RN_TRY(record(plan));
     }
 

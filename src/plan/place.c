@@ -132,12 +132,17 @@ static rn_status draft_on(rn_planner *planner, int site, const rn_node *node)
     planner->node = node;
     planner->step = NULL;
 
-    size_t first = plan->drafted.count;
+    planner->first_step = plan->drafted.count;
     rn_status status = where->device->backend->plan(&planner->draft, node);
+    if (rn_draft_drop_excluded(&planner->draft))
+        status = where->device->is_host
+                     ? rn_draft_reference(&planner->draft, node)
+                     : rn_fail(RN_ERR_UNSUPPORTED, "the option 'exclude' names its kernel");
     RN_TRY(planner->draft.status);
     RN_TRY(status);
     RN_TRY(rn_planner_cover_values(planner));
 
+    size_t first = planner->first_step;
     planner->ranges[node->id] = (rn_step_range){first, plan->drafted.count - first};
     for (size_t i = first; i < plan->drafted.count; i++) {
         const rn_step *step = plan->drafted.items[i];
@@ -152,10 +157,14 @@ static rn_status draft(rn_planner *planner, const rn_node *node)
 {
     rn_plan *plan = planner->plan;
     const rn_device *device = rn_main_site(plan->engine)->device;
-    rn_status status = draft_on(planner, RN_SITE_MAIN, node);
+    const rn_settings *settings = &plan->engine->settings;
+    bool is_banned =
+        !device->is_host && node->name && rn_names_contain(&settings->on_cpu, node->name);
+    rn_status status = is_banned ? rn_fail(RN_ERR_UNSUPPORTED, "the option 'on_cpu' names it")
+                                 : draft_on(planner, RN_SITE_MAIN, node);
     if (status != RN_ERR_UNSUPPORTED || device->is_host)
         return status;
-    if (plan->engine->settings.strict)
+    if (settings->strict && !is_banned)
         return rn_fail_within(status, "cannot run on %s, and 'strict' forbids the CPU",
                               device->name);
 

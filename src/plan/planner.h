@@ -75,6 +75,7 @@ typedef struct {
     rn_plan *plan;
     int site;            /* that is drafting */
     const rn_node *node; /* that is being drafted */
+    size_t first_step;   /* of that node, in the plan's `drafted` */
     rn_step *step;       /* the latest */
     rn_step spare;       /* stands in for a step that could not be allocated */
 

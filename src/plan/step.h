@@ -90,6 +90,11 @@ const void *rn_draft_fold(rn_draft *draft, rn_value *constant);
 /* Counts a claimed producer's arithmetic towards the latest step. */
 void rn_draft_claim(rn_draft *draft, const rn_node *producer);
 
+/* If one of the node's steps so far has a kernel that the `exclude` option names, discards them all
+ * and returns true: the back end may then try another way. One that does not ask loses the node to
+ * the CPU, or on the host to the reference kernel. */
+bool rn_draft_drop_excluded(rn_draft *draft);
+
 /* On a GPU every operand starts at a multiple of this many bytes: the planner makes no other views,
  * and the session copies a caller's tensor that is not aligned. On the host, only alignment to the
  * element size is promised, and kernels must not touch a byte outside their operands. */
