@@ -108,18 +108,22 @@ const rn_rule rn_arithmetic_rules[] = {
     {0},
 };
 
-/* The value behind a reshaped operand that the node could fuse with, unless the node has such an
- * operand as it is. */
+/* The operand, or the value behind a reshaped one, that the node is likeliest to fuse with. One
+ * that has other readers may still be the top of a diamond. NULL if it needs no reshape out of the
+ * way. */
 static rn_value *source_to_fuse_with(const rn_node *node)
 {
     rn_value *source = NULL;
+    int best = 0;
     for (int i = 0; i < node->in_count; i++) {
         rn_value *operand = node->in[i], *unshaped = rn_unshaped(operand);
-        if (!rn_invites_fusion(unshaped) || rn_count(operand) != rn_count(node->out[0]))
+        if (!rn_can_fuse(unshaped) || rn_count(operand) != rn_count(node->out[0]))
             continue;
-        if (unshaped == operand)
-            return NULL;
-        source = source ? source : unshaped;
+        int merit = 1 + 2 * rn_used_once(unshaped) + (unshaped == operand);
+        if (merit > best) {
+            best = merit;
+            source = unshaped == operand ? NULL : unshaped;
+        }
     }
     return source;
 }

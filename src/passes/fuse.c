@@ -15,7 +15,7 @@ typedef struct {
     member *first;       /* the maps, producers first */
     const rn_node *last; /* whose result is the group's */
     const rn_node *host; /* whose epilogue the maps become, or NULL */
-    int term_count;      /* no fewer than the expression will have */
+    int term_count;      /* at most, besides those that read the operands and the host */
     int operand_count;
     const rn_value *operands[RN_MAX_FUSED_INPUTS]; /* read from memory */
 } group;
@@ -117,16 +117,18 @@ static bool rounds_when_stored(rn_type type)
 static bool add_map(fusion *f, group *g, const rn_node *map)
 {
     group grown = *g;
-    if (g->first) {
-        remove_operand(&grown, map->out[0]);
-        grown.term_count += rounds_when_stored(map->out[0]->type) - 1;
-    }
-    grown.term_count += map->expr.count;
-    if (grown.term_count >= RN_EXPR_MAX_TERMS)
-        return false;
-    for (int i = 0; i < map->in_count; i++)
-        if (!becomes_term(f, map->in[i]) && !add_operand(&grown, map->in[i]))
+    remove_operand(&grown, map->out[0]);
+    grown.term_count += rounds_when_stored(map->out[0]->type);
+    for (int t = 0; t < map->expr.count; t++) {
+        const rn_term *term = &map->expr.terms[t];
+        if (term->op != RN_EXPR_INPUT || becomes_term(f, map->in[term->input]))
+            grown.term_count++;
+        else if (!add_operand(&grown, map->in[term->input]))
             return false;
+    }
+    /* One term is kept for a host's result, and one for rn_terms_finish. */
+    if (grown.term_count + grown.operand_count + 2 > RN_EXPR_MAX_TERMS)
+        return false;
 
     member *m = &f->members[map->id];
     m->group = g;

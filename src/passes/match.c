@@ -33,11 +33,10 @@ bool rn_is_elementwise(const rn_node *node)
     return node->op == &rn_op_map || node->op == &rn_op_quantize || node->op == &rn_op_dequantize;
 }
 
-bool rn_invites_fusion(const rn_value *value)
+bool rn_can_fuse(const rn_value *value)
 {
     const rn_node *node = value->producer;
-    return node && !value->constant && rn_used_once(value) &&
-           (node->op->takes_epilogue || rn_is_elementwise(node));
+    return node && !value->constant && (node->op->takes_epilogue || rn_is_elementwise(node));
 }
 
 static bool is_quick(const rn_value *constant, int *budget)

@@ -39,8 +39,14 @@ bool rn_is_view(const rn_node *node);
 /* Whether the node is a map, a quantize or a dequantize. */
 bool rn_is_elementwise(const rn_node *node);
 
-/* Whether a map that alone reads `value` could become part of the node that makes it. */
-bool rn_invites_fusion(const rn_value *value);
+/* Whether maps that read `value` could become part of the node that makes it. */
+bool rn_can_fuse(const rn_value *value);
+
+/* The same, if it has one reader. */
+static inline bool rn_invites_fusion(const rn_value *value)
+{
+    return rn_used_once(value) && rn_can_fuse(value);
+}
 
 /* Whether a rule may depend on the numbers in `value`: it is a constant that is quick to evaluate,
  * and will be the same in the next plan. */

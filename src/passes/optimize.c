@@ -12,7 +12,8 @@ static const rn_rule *const simplifying[] = {
 
 /* Once a reshape is out of the way, a product may be able to absorb more. */
 static const rn_rule *const before_fusion[] = {
-    rn_movement_rules, rn_quantization_rules, rn_product_rules, rn_fusion_rules, NULL,
+    rn_movement_rules, rn_stride_rules, rn_quantization_rules,
+    rn_product_rules,  rn_fusion_rules, NULL,
 };
 
 static const rn_rule *const expanding[] = {

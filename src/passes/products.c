@@ -36,6 +36,11 @@ int rn_channel_axis_from_end(const rn_node *product)
 
 /* ---- Padding ---- */
 
+static bool padding_fits(const rn_window_axis *axis)
+{
+    return axis->before <= INT32_MAX && axis->after <= INT32_MAX;
+}
+
 /* If `x` is padded with `fill` along its spatial axes only: adds that to the window's padding, and
  * returns the pad node. Otherwise NULL. */
 static const rn_node *widen_window(rn_builder *b, const rn_value *x, double fill, rn_window *window)
@@ -52,7 +57,7 @@ static const rn_node *widen_window(rn_builder *b, const rn_value *x, double fill
         rn_window_axis *axis = &window->axes[k];
         axis->before += attrs->before[k + 1];
         axis->after += attrs->after[k + 1];
-        if (axis->before > INT32_MAX || axis->after > INT32_MAX)
+        if (!padding_fits(axis))
             return NULL;
     }
     return pad;
@@ -85,11 +90,52 @@ static rn_value *pad_into_pool(rn_builder *b, const rn_node *pool)
     return rn_pooling(b, pad->in[0], &attrs);
 }
 
+/* Lessens an axis's padding so that only `count` outputs from `start` on remain; false if that
+ * would take some of the input too. */
+static bool crop_window(rn_window_axis *axis, int64_t extent, int64_t start, int64_t count)
+{
+    axis->before -= start * axis->stride;
+    int64_t reach = (count - 1) * axis->stride + rn_window_span(axis);
+    axis->after = rn_clamp_i64(reach - extent - axis->before, 0, axis->after);
+    return axis->before >= 0 && rn_window_outputs(axis, extent) == count;
+}
+
+/* slice(conv(x)) = conv(x) with less padding, and slice(deconv(x)) = deconv(x) with more. Models
+ * often make a conv causal by padding both ends and cutting one off. */
+static rn_value *slice_into_conv(rn_builder *b, const rn_node *copy)
+{
+    const rn_value *y = copy->in[0];
+    const rn_node *conv = rn_product_of(y);
+    if (!conv || conv->op == &rn_op_matmul || !rn_used_once(y))
+        return NULL;
+
+    const rn_copy_attrs *slice = copy->attrs;
+    rn_conv_attrs attrs = *(const rn_conv_attrs *)conv->attrs;
+    for (int k = 0; k < y->shape.rank; k++) {
+        int64_t start = slice->start[k], count = slice->shape.dims[k];
+        if (slice->axis[k] != k || slice->step[k] != 1)
+            return NULL;
+        if (count == rn_dim(y, k))
+            continue;
+        if (k == 0 || k == y->shape.rank - 1)
+            return NULL;
+        rn_window_axis *axis = &attrs.window.axes[k - 1];
+        if (conv->op == &rn_op_deconv) {
+            axis->before += start;
+            axis->after += rn_dim(y, k) - start - count;
+        } else if (!crop_window(axis, rn_dim(conv->in[0], k), start, count)) {
+            return NULL;
+        }
+        if (!padding_fits(axis))
+            return NULL;
+    }
+    return rn_remake(b, conv, &attrs, conv->in);
+}
+
 /* ---- Transposes ---- */
 
-/* `x` with its last two axes swapped, if that undoes the transpose that makes it or, given
- * `or_cheaper`, lets that copy move whole rows. Otherwise NULL. */
-static rn_value *swapped_for_less(rn_builder *b, rn_value *x, bool or_cheaper)
+/* `x` with its last two axes swapped, if that undoes the transpose that makes it. Else NULL. */
+static rn_value *untransposed(rn_builder *b, rn_value *x)
 {
     if (!rn_is_transpose(x->producer) || rn_count(x) == 0)
         return NULL;
@@ -99,16 +145,14 @@ static rn_value *swapped_for_less(rn_builder *b, rn_value *x, bool or_cheaper)
     int last = order.rank - 1, second_last_axis = order.axis[last - 1];
     order.axis[last - 1] = order.axis[last];
     order.axis[last] = second_last_axis;
-    bool cheaper = or_cheaper && rn_used_once(x) && order.axis[last] == last;
-    return cheaper || !rn_order_moves(&order, &source->shape) ? rn_reorder(b, source, &order)
-                                                              : NULL;
+    return rn_order_moves(&order, &source->shape) ? NULL : rn_reorder(b, source, &order);
 }
 
 /* matmul(transpose(x), y) = matmul(x, y) with a flag, and the same for y. */
 static rn_value *transpose_into_matmul(rn_builder *b, const rn_node *matmul)
 {
-    rn_value *left = swapped_for_less(b, matmul->in[0], false);
-    rn_value *right = swapped_for_less(b, matmul->in[1], true);
+    rn_value *left = untransposed(b, matmul->in[0]);
+    rn_value *right = untransposed(b, matmul->in[1]);
     if (!left && !right)
         return NULL;
 
@@ -268,7 +312,41 @@ static rn_value *arithmetic_into_product(rn_builder *b, const rn_node *map)
     return NULL;
 }
 
+/* If `*x` is a float times or over one constant: takes that off, and multiplies it into `*factor`,
+ * which may be NULL for 1. */
+static void take_factor(rn_builder *b, rn_value **x, rn_value **factor)
+{
+    const rn_node *mul = rn_computed_by(*x, RN_EXPR_MUL);
+    const rn_node *map = mul ? mul : rn_computed_by(*x, RN_EXPR_DIV);
+    if (!map || (*x)->constant || !rn_used_once(*x) || !rn_type_is_float((*x)->type))
+        return;
+    int side = mul && map->in[0]->constant;
+    rn_value *number = map->in[1 - side];
+    if (!number->constant || rn_count(number) != 1 || !rn_same_form(map->in[side], *x))
+        return;
+
+    *x = map->in[side];
+    number = widened(b, rn_reshape(b, number, RN_SCALAR_SHAPE));
+    if (mul)
+        *factor = *factor ? rn_mul(b, *factor, number) : number;
+    else
+        *factor = rn_div(b, *factor ? *factor : rn_scalar_like(b, number, 1), number);
+}
+
+/* matmul(x * c, y * d) = matmul(x, y) * (c * d), which an epilogue can do. Attention scales its
+ * queries and keys so. */
+static rn_value *factors_after_matmul(rn_builder *b, const rn_node *matmul)
+{
+    if (matmul->in[RN_PRODUCT_BIAS] || matmul->in[RN_PRODUCT_WEIGHTS]->constant)
+        return NULL;
+    rn_value *left = matmul->in[0], *right = matmul->in[1], *factor = NULL;
+    take_factor(b, &left, &factor);
+    take_factor(b, &right, &factor);
+    return factor ? rn_mul(b, rn_matmul(b, left, right, NULL, matmul->attrs), factor) : NULL;
+}
+
 const rn_rule rn_product_rules[] = {
+    {&rn_op_copy, slice_into_conv},         {&rn_op_matmul, factors_after_matmul},
     {&rn_op_conv, pad_into_conv},           {&rn_op_pool, pad_into_pool},
     {&rn_op_matmul, transpose_into_matmul}, {&rn_op_matmul, transpose_into_weights},
     {&rn_op_map, arithmetic_into_product},  {0},

@@ -60,8 +60,8 @@ static void replace(sweep *s, rn_node *node, rn_value *replacement)
     rn_value *old = node->out[0];
     assert(replacement->type == old->type && rn_shape_equal(&replacement->shape, &old->shape));
     if (old->from_shape && replacement->producer && replacement->producer->id >= s->first_new)
-replacement->from_shape = true;
-old->replacement = replacement;
+        replacement->from_shape = true;
+    old->replacement = replacement;
     replacement->user_count += old->user_count;
     replacement->is_output |= old->is_output;
     old->user_count = 0;

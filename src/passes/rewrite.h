@@ -23,8 +23,9 @@ typedef struct {
 extern const rn_rule rn_movement_rules[], rn_arithmetic_rules[], rn_recognition_rules[],
     rn_product_rules[], rn_quantization_rules[];
 
-/* Moves reshapes out from between nodes that could fuse. This hides patterns from other rules. */
-extern const rn_rule rn_fusion_rules[];
+/* These hide patterns from other rules, and so come late. The first merge copies across reshapes;
+ * the second move reshapes out from between nodes that could fuse. */
+extern const rn_rule rn_stride_rules[], rn_fusion_rules[];
 
 /* Spells out the quantize and dequantize nodes that are left. */
 extern const rn_rule rn_expansion_rules[];

@@ -73,7 +73,7 @@ static void residual_goes_to_the_later_product(rn_builder *b)
 static void epilogues_reach_across_reshapes(rn_builder *b)
 {
     rn_value *x = RESHAPE(dense(b, INPUT(6, 4), 5), 2, 3, 5);
-    x = rn_gelu(b, rn_add(b, x, WEIGHTS(5)), false);
+    x = rn_gelu(b, rn_prelu(b, x, WEIGHTS(5)), false);
     expect(b, rn_add(b, x, INPUT(2, 3, 5)), "matmul+");
 }
 

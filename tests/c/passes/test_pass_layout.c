@@ -109,7 +109,7 @@ static void inputs_are_joined_before_their_transpose(rn_builder *b)
     expect(b, conv(b, join(b, x, y, 1), 1, 3), "concat copy conv");
 }
 
-static void attention_scales_before_it_splits_heads(rn_builder *b)
+static void attention_copies_whole_rows(rn_builder *b)
 {
     rn_value *x = INPUT(2, 5, 12), *heads[2];
     for (int i = 0; i < 2; i++) {
@@ -118,8 +118,23 @@ static void attention_scales_before_it_splits_heads(rn_builder *b)
         y = i == 0 ? TRANSPOSE(y, 0, 2, 1, 3) : TRANSPOSE(y, 0, 2, 3, 1);
         heads[i] = rn_with_scalar(b, RN_EXPR_MUL, y, 0.7);
     }
-    expect(b, rn_matmul(b, heads[0], heads[1], NULL, NULL), "matmul+ copy matmul+ copy matmul");
+    expect(b, rn_matmul(b, heads[0], heads[1], NULL, NULL), "matmul copy matmul copy matmul+");
     assert_true(((const rn_matmul_attrs *)step_at(b, 4)->attrs)->transpose_b);
+}
+
+static void heads_of_one_projection(rn_builder *b)
+{
+    rn_value *x = TRANSPOSE(RESHAPE(INPUT(5, 24), 5, 2, 12), 1, 0, 2), *heads[2];
+    for (int i = 0; i < 2; i++)
+        heads[i] = TRANSPOSE(RESHAPE(rn_slice(b, x, 0, i, 1), 5, 3, 4), 1, 0, 2);
+    expect(b, rn_matmul(b, heads[0], TRANSPOSE(heads[1], 0, 2, 1), NULL, NULL), "copy copy matmul");
+}
+
+static void shuffled_halves(rn_builder *b)
+{
+    rn_value *x = RESHAPE(TRANSPOSE(INPUT(5, 2, 6), 0, 2, 1), 5, 12);
+    add_output(b, rn_slice(b, x, 1, 0, 6));
+    expect(b, rn_slice(b, x, 1, 6, 6), "copy copy");
 }
 
 int main(void)
@@ -140,7 +155,9 @@ int main(void)
         TRIAL(one_transpose_is_not_traded_for_two),
         TRIAL(the_small_tensor_is_transposed),
         TRIAL(inputs_are_joined_before_their_transpose),
-        TRIAL(attention_scales_before_it_splits_heads),
+        TRIAL(attention_copies_whole_rows),
+        TRIAL(heads_of_one_projection),
+        TRIAL(shuffled_halves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

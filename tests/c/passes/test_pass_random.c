@@ -3,6 +3,7 @@
 #include "passes/trial.h"
 
 #define GRAPHS 1500
+#define CHAINS 10000
 #define MAX_VALUES 24
 #define MAX_ELEMENTS 2000
 #define LONG_GRAPH_NODES 100000
@@ -53,7 +54,8 @@ static rn_value *any_window(rn_builder *b, rn_value *x, const history *h)
 static rn_value *any_matmul(rn_builder *b, rn_value *x, const history *h)
 {
     if (random_below(2)) {
-        rn_value *y = rn_matmul(b, x, TRANSPOSE(partner(h, x, 2), 0, 1, 3, 2), NULL, NULL);
+        rn_value *y = rn_with_scalar(b, RN_EXPR_DIV, partner(h, x, 2), 3);
+        y = rn_matmul(b, x, TRANSPOSE(y, 0, 1, 3, 2), NULL, NULL);
         return rn_unary(b, RN_EXPR_TANH, rn_with_scalar(b, RN_EXPR_MUL, y, 0.1));
     }
     int first = 1 + random_below(3);
@@ -188,6 +190,46 @@ static void random_graphs_keep_their_numbers(void **state)
         trial_run_seeded(random_graph, seed);
 }
 
+/* Any shape of this rank with x's number of elements. */
+static rn_value *refactored(rn_builder *b, rn_value *x, int rank)
+{
+    rn_shape shape = {rank};
+    for (int k = 0; k < rank; k++)
+        shape.dims[k] = 1;
+    int64_t left = rn_count(x);
+    for (int64_t factor = 2; left > 1; factor++)
+        for (; left % factor == 0; left /= factor)
+            shape.dims[random_below(rank)] *= factor;
+    return rn_reshape(b, x, shape);
+}
+
+static void random_movement(rn_builder *b)
+{
+    rn_value *x = INPUT(random_below(2) ? 64 : 144);
+    for (int left = 2 + random_below(3); left > 0; left--) {
+        x = refactored(b, x, 1 + random_below(4));
+        rn_copy_attrs attrs = rn_copy_identity(&x->shape);
+        int axis = random_below(x->shape.rank), extent = (int)rn_dim(x, axis);
+        if (random_below(2)) {
+            attrs.step[axis] = random_below(3);
+            attrs.start[axis] = random_below(2) ? 0 : random_below(extent);
+            attrs.shape.dims[axis] =
+                attrs.step[axis] == 0 ? 2
+                                      : rn_ceil_div(extent - attrs.start[axis], attrs.step[axis]);
+        }
+        x = shuffled(b, rn_copy(b, x, &attrs));
+    }
+    add_output(b, x);
+    optimize_and_compare(b, RN_STORE_AS_DECLARED, 0);
+}
+
+static void random_chains_of_copies_keep_their_elements(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < CHAINS; seed++)
+        trial_run_seeded(random_movement, seed);
+}
+
 /* Too deep for recursion, and too long for square time. The input has a reader in every block. */
 static void long_graph(rn_builder *b)
 {
@@ -207,6 +249,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_graphs_keep_their_numbers),
+        cmocka_unit_test(random_chains_of_copies_keep_their_elements),
         TRIAL(long_graph),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -209,6 +209,20 @@ static void zero_pad_stays_before_a_max_pool(rn_builder *b)
     expect(b, pool(b, pad_pixels(b, INPUT(1, 3, 5, 5), 0), RN_POOL_MAX, 3), "copy pad pool copy");
 }
 
+static void causal_slice_joins_a_conv(rn_builder *b)
+{
+    rn_conv_attrs attrs = {{1, {{.size = 3, .stride = 1, .dilation = 2, 4, 4}}}, .groups = 1};
+    rn_value *y = rn_conv(b, INPUT(2, 7, 3), WEIGHTS(4, 3, 3), NULL, &attrs);
+    expect(b, relu(b, rn_slice(b, y, 1, 0, 7)), "conv+");
+}
+
+static void slice_joins_a_deconv(rn_builder *b)
+{
+    rn_conv_attrs attrs = {{1, {{.size = 3, .stride = 2, .dilation = 1}}}, .groups = 1};
+    rn_value *y = rn_deconv(b, INPUT(2, 7, 3), WEIGHTS(4, 3, 3), NULL, &attrs);
+    expect(b, rn_mul(b, rn_slice(b, y, 1, 1, 12), WEIGHTS(4)), "deconv");
+}
+
 static rn_value *batch_norm(rn_builder *b, rn_value *x)
 {
     int64_t channels = rn_dim(x, 1);
@@ -324,6 +338,8 @@ int main(void)
         TRIAL(other_pads_stay),
         TRIAL(zero_pad_counts_in_a_mean_pool),
         TRIAL(zero_pad_stays_before_a_max_pool),
+        TRIAL(causal_slice_joins_a_conv),
+        TRIAL(slice_joins_a_deconv),
         TRIAL(batch_norm_joins_the_weights),
         TRIAL(scaling_joins_a_matmul),
         TRIAL(shared_weights_are_not_scaled),
