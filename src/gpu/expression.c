@@ -5,6 +5,7 @@
 #include "gpu/expression.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* In a form, $a, $b and $c are the operands, $T is the term's type, $U its unsigned counterpart and
@@ -130,8 +131,19 @@ static void print_cast(const rn_term *term, rn_type from, rn_text *text)
         print_form("($T)$a", term, text);
 }
 
-static void print_term(const rn_expr *expr, const rn_term *term, bool precise, rn_text *text)
+/* Whether a division may be a product with a reciprocal: the result is kept as a half, which hides
+ * the one rounding more, and the divisor is a constant far from the ends of the range. */
+static bool divides_loosely(const rn_node *node, const rn_term *term)
 {
+    const rn_term *divisor = &node->expr.terms[term->args[1]];
+    if (term->type != RN_F32 || node->out[0]->type != RN_F16 || divisor->op != RN_EXPR_CONSTANT)
+        return false;
+    return isnormal((float)divisor->real) && isnormal(1 / (float)divisor->real);
+}
+
+static void print_term(const rn_node *node, const rn_term *term, bool precise, rn_text *text)
+{
+    const rn_expr *expr = &node->expr;
     bool is_float = rn_type_is_float(term->type);
     const form *choices = &forms[term->op];
     if (term->op == RN_EXPR_INPUT)
@@ -146,6 +158,8 @@ static void print_term(const rn_expr *expr, const rn_term *term, bool precise, r
         print_cast(term, expr->terms[term->args[0]].type, text);
     else if (term->op == RN_EXPR_SIGMOID && precise)
         print_form(precise_sigmoid, term, text);
+    else if (term->op == RN_EXPR_DIV && !precise && divides_loosely(node, term))
+        print_form("$a * (1.0f / $b)", term, text);
     else
         print_form(!is_float && choices->integer ? choices->integer : choices->real, term, text);
 }
@@ -185,7 +199,7 @@ void rn_expression_print(const rn_node *node, rn_text *text)
     for (int i = 0; i < expr->count; i++) {
         const rn_term *term = &expr->terms[i];
         rn_text_printf(text, "    %s t%d = ", rn_dialect_names(term->type).value, i);
-        print_term(expr, term, precise, text);
+        print_term(node, term, precise, text);
         rn_text_add(text, ";");
         if (term->op != RN_EXPR_INPUT && term->op != RN_EXPR_CONSTANT)
             print_wrap(i, term->op == RN_EXPR_CAST ? term->cast_to : term->type, text);

@@ -1,6 +1,7 @@
 /* variant.c: the table of variants, and the choice among them. */
 #include "gpu/variant.h"
 
+#include "gpu/mma/mma.h"
 #include "gpu/variants/portable.h"
 
 #define FIRST_CLASS_LIMIT 32
@@ -9,6 +10,15 @@
 /* The first that suits a node wins, so a special variant comes before a general one. */
 /* clang-format off */
 static const rn_variant *const variants[] = {
+    &rn_variant_mma_depthwise,
+    &rn_variant_mma_pool,
+    &rn_variant_mma_reduce,
+    &rn_variant_mma_conv,
+    &rn_variant_mma_attention,
+    &rn_variant_mma_attention_transposed,
+    &rn_variant_mma_matmul,
+    &rn_variant_warp_norm,
+
     &rn_portable_map,
     &rn_portable_depthwise,
     &rn_portable_conv,

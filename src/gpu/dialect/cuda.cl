@@ -31,8 +31,9 @@ typedef unsigned short f16; /* its bits */
 #define WEIGHT_POINTER(type) const type *__restrict__
 #define WRITE_POINTER(type) type *
 #define KERNEL_PARAMETER(slot, access, type, name) access##_POINTER(type) name,
+#define LAUNCH_BOUNDS GROUP_SIZE
 #define KERNEL                                                \
-    extern "C" __global__ void __launch_bounds__(GROUP_SIZE) \
+    extern "C" __global__ void __launch_bounds__(LAUNCH_BOUNDS) \
         KERNEL_NAME(OPERANDS(KERNEL_PARAMETER) const Arguments arguments)
 
 #if __CUDA_ARCH__ >= 900

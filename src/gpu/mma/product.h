@@ -1,0 +1,74 @@
+/* product.h: a convolution or a matmul with constant weights, as kernels/mma_product.clh sees it.
+ */
+#ifndef RN_GPU_MMA_PRODUCT_H
+#define RN_GPU_MMA_PRODUCT_H
+
+#include "gpu/launch.h"
+#include "ops/window.h"
+
+/* The kernels' own constants. */
+#define RN_WARP_SIZE 32
+#define RN_MMA_TILE_ROWS 8
+#define RN_MMA_TILE_COLUMNS 16
+#define RN_MMA_STEP 32
+#define RN_MMA_OCTET 8
+
+#define RN_MMA_PTX_LEVEL 80
+#define RN_MMA_MAX_PARTS 3
+
+/* A spatial axis: down the image, or across it. */
+typedef struct {
+    rn_window_axis window;
+    int64_t inputs, outputs;
+    int64_t stride; /* in x, of one input from the next */
+} rn_mma_axis;
+
+/* Several matmuls of one input can be one product, with their columns side by side. */
+typedef struct {
+    rn_value *weights, *bias;
+    bool columns_last; /* the weights are [terms, columns], not [columns, terms] */
+    int64_t columns;
+} rn_mma_part;
+
+typedef struct {
+    rn_value *x; /* perhaps further up than the node's own input */
+    int64_t start, image_stride, channel_stride;
+    bool gathers; /* x has to be read an element at a time */
+
+    int64_t images;
+    rn_mma_axis axes[2];
+    int64_t groups, channels, columns; /* the last two are for each group */
+
+    rn_mma_part parts[RN_MMA_MAX_PARTS];
+    int part_count;
+} rn_mma_product;
+
+/* Whether this session lets the matrix unit round `value` to halves. */
+bool rn_mma_takes(const rn_draft *draft, const rn_value *value);
+
+/* False unless `node`, which may be NULL, is a product that the matrix unit can and may run. */
+bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product *out);
+
+/* Adds the columns of `other`, if both are matmuls that read the same. */
+bool rn_mma_join(rn_mma_product *product, const rn_mma_product *other);
+
+/* The axes of a window of rank 1 or 2, as those of an image. */
+void rn_window_as_image(const rn_window *window, rn_window_axis axes[2]);
+
+/* Declares the product's definitions and operands, but for its tiling and its result. */
+void rn_mma_declare(rn_launch *launch, const rn_mma_product *product);
+
+static inline int64_t rn_mma_pixels(const rn_mma_product *product)
+{
+    return product->axes[0].outputs * product->axes[1].outputs;
+}
+static inline int64_t rn_mma_taps(const rn_mma_product *product)
+{
+    return product->axes[0].window.size * product->axes[1].window.size;
+}
+static inline int64_t rn_mma_steps(const rn_mma_product *product)
+{
+    return rn_ceil_div(rn_mma_taps(product) * product->channels, RN_MMA_STEP);
+}
+
+#endif
