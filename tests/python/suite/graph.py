@@ -86,7 +86,7 @@ class Graph:
     int64, or a number of the first operand's type.
     """
 
-    def __init__(self, name, seed):
+    def __init__(self, name, seed, cases=CASES):
         self.rng = np.random.default_rng([zlib.crc32(name.encode()), seed])
 
         # What a case may say about itself.
@@ -100,7 +100,7 @@ class Graph:
         self._inputs = {}  # each with the function that draws its data
         self._free = {}
         self._tensors = []
-        outputs = CASES[name](self)
+        outputs = cases[name](self)
         self.outputs = [outputs] if isinstance(outputs, Tensor) else list(dict.fromkeys(outputs))
 
     # ---- Random choices ----

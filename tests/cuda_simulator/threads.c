@@ -1,0 +1,104 @@
+/* threads.c: runs a block's threads as coroutines.
+ *
+ * Each warp runs as far as it can before the next one starts, so a missing barrier shows. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <ucontext.h>
+
+#include "block.h"
+
+#define STACK_BYTES (64 << 10)
+
+typedef enum { READY, AT_GATHER, AT_BARRIER, ENDED } thread_state;
+
+typedef struct {
+    simulated_thread visible;
+    thread_state state;
+    unsigned gathers;
+    ucontext_t context;
+    char stack[STACK_BYTES];
+} coroutine;
+
+simulated_thread *simulated_self;
+
+static coroutine threads[MAX_BLOCK_SIZE];
+static ucontext_t scheduler;
+static const simulated_launch *running;
+
+/* Alternate gathers use alternate shares, since a lane may reach the next while others still read. */
+static simulated_share shares[MAX_BLOCK_SIZE / WARP_LANES][2][WARP_LANES];
+
+static void pause_thread(thread_state state)
+{
+    coroutine *self = (coroutine *)simulated_self;
+    self->state = state;
+    swapcontext(&self->context, &scheduler);
+}
+
+void simulated_barrier(void)
+{
+    pause_thread(AT_BARRIER);
+}
+
+const simulated_share *simulated_gather(simulated_share mine)
+{
+    coroutine *self = (coroutine *)simulated_self;
+    unsigned id = self->visible.thread.x;
+    simulated_share *all = shares[id / WARP_LANES][self->gathers++ % 2];
+    all[id % WARP_LANES] = mine;
+    pause_thread(AT_GATHER);
+    return all;
+}
+
+static void run_thread(void)
+{
+    running->enter(running->parameters);
+    pause_thread(ENDED);
+}
+
+/* False if only some of its lanes join in a gather. */
+static bool run_warp(coroutine *lanes, unsigned count)
+{
+    for (;;) {
+        unsigned gathering = 0;
+        for (unsigned i = 0; i < count; i++) {
+            simulated_self = &lanes[i].visible;
+            if (lanes[i].state != ENDED)
+                swapcontext(&scheduler, &lanes[i].context);
+            gathering += lanes[i].state == AT_GATHER;
+        }
+        if (gathering != WARP_LANES)
+            return gathering == 0;
+    }
+}
+
+static void start_thread(unsigned id, simulated_index block)
+{
+    coroutine *thread = &threads[id];
+    thread->visible = (simulated_thread){.thread = {id}, .block = block};
+    thread->state = READY;
+    thread->gathers = 0;
+    getcontext(&thread->context);
+    thread->context.uc_stack = (stack_t){.ss_sp = thread->stack, .ss_size = STACK_BYTES};
+    makecontext(&thread->context, run_thread, 0);
+}
+
+const char *simulate_block(const simulated_launch *launch, simulated_index block)
+{
+    unsigned size = launch->block_size, ended = 0;
+    running = launch;
+    for (unsigned i = 0; i < size; i++)
+        start_thread(i, block);
+    while (ended == 0) {
+        for (unsigned i = 0; i < size; i += WARP_LANES) {
+            if (!run_warp(&threads[i], size - i < WARP_LANES ? size - i : WARP_LANES))
+                return "a warp diverged at an instruction that needs all of its lanes";
+        }
+        for (unsigned i = 0; i < size; i++) {
+            ended += threads[i].state == ENDED;
+            if (threads[i].state == ENDED && !threads[i].visible.has_waited)
+                return "a thread ended without waiting for earlier launches";
+        }
+    }
+    return ended == size ? NULL : "some threads ended while others were at a barrier";
+}

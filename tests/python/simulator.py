@@ -1,0 +1,32 @@
+"""Builds tests/cuda_simulator, and starts a process in which it is the device "cuda"."""
+
+import ctypes
+import multiprocessing
+import os
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SOURCES = ROOT / "tests" / "cuda_simulator"
+
+
+def build(folder):
+    library = folder / "libcuda.so.1"
+    command = ["gcc", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library]
+    command += [f"-I{ROOT / 'src'}", f"-I{ROOT / 'include'}", f'-DSIMULATOR_SOURCES="{SOURCES}"']
+    subprocess.run([*command, *SOURCES.glob("*.c"), "-ldl"], check=True)
+    return library
+
+
+def install(library):
+    """The loader then finds the simulator under the driver's name. Kernels go beside it."""
+    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    os.environ["RUNNEL_NVRTC_LIBRARY"] = str(library)
+    os.environ["SIMULATOR_FOLDER"] = str(library.parent)
+    os.environ["RUNNEL_CACHE_DIR"] = str(library.parent)
+
+
+def start(folder):
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, initializer=install, initargs=(build(folder),))
