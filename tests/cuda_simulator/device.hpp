@@ -122,7 +122,8 @@ void unknown_instruction() __attribute__((error("the simulator lacks this PTX in
 
 #define IS(name) (__builtin_strncmp(text, name, sizeof name - 1) == 0)
 
-template <typename... T> inline __attribute__((always_inline)) void ptx(const char *text, T... given)
+template <typename... T>
+inline __attribute__((always_inline)) void ptx(const char *text, T... given)
 {
     const Operand all[] = {given..., Operand(text)}, *o = all;
     if (IS("cvt.f32.f16 "))

@@ -25,7 +25,8 @@ static coroutine threads[MAX_BLOCK_SIZE];
 static ucontext_t scheduler;
 static const simulated_launch *running;
 
-/* Alternate gathers use alternate shares, since a lane may reach the next while others still read. */
+/* Alternate gathers use alternate shares, since a lane may reach the next while others still read.
+ */
 static simulated_share shares[MAX_BLOCK_SIZE / WARP_LANES][2][WARP_LANES];
 
 static void pause_thread(thread_state state)
