@@ -161,15 +161,18 @@ static bool is_copied_by_columns(rn_value *x)
 }
 
 /* matmul(x, y) = matmul(x, transpose(y)) with a flag, where the transpose merges with the copy that
- * makes y and lets it move whole rows. If they do not merge, the matmul absorbs it again. */
+ * makes y and lets it move whole rows. If they do not merge, the matmul absorbs it again. The same
+ * goes for x, if that clears its flag. */
 static rn_value *copy_rows_for_matmul(rn_builder *b, const rn_node *matmul)
 {
-    rn_value *y = matmul->in[1];
-    if (!is_copied_by_columns(y))
-        return NULL;
     rn_matmul_attrs attrs = *(const rn_matmul_attrs *)matmul->attrs;
-    attrs.transpose_b = !attrs.transpose_b;
-    return rn_matmul(b, matmul->in[0], rn_move_axis(b, y, -1, -2), matmul->in[2], &attrs);
+    rn_value *x = matmul->in[0], *y = matmul->in[1];
+    bool turn_x = attrs.transpose_a && is_copied_by_columns(x), turn_y = is_copied_by_columns(y);
+    if (!turn_x && !turn_y)
+        return NULL;
+    attrs.transpose_a ^= turn_x;
+    attrs.transpose_b ^= turn_y;
+    return rn_matmul(b, turn_x ? rn_move_axis(b, x, -1, -2) : x, turn_y ? rn_move_axis(b, y, -1, -2) : y, matmul->in[2], &attrs);
 }
 
 const rn_rule rn_stride_rules[] = {
