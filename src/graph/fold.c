@@ -201,11 +201,12 @@ void rn_folded_free(rn_folded *folded)
 
 rn_status rn_fold_keep(rn_graph *graph, rn_value *value, const void **data)
 {
-    rn_folded folded;
-    RN_TRY(rn_fold(value, &folded));
-    *data = folded.data;
-    if (folded.data == value->data)
+    *data = value->data;
+    if (value->data && is_aligned(value->data, value->type))
         return RN_OK;
+    rn_folded folded = {.data = value->data}; /* stored data only needs the copy below */
+    if (!value->data)
+        RN_TRY(rn_fold(value, &folded));
 
     *data = rn_arena_copy(&graph->arena, folded.data, (size_t)rn_byte_size(value));
     rn_folded_free(&folded);
