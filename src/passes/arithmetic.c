@@ -38,15 +38,16 @@ static rn_value *absorb_broadcasts(rn_builder *b, const rn_node *map)
     return in ? rn_broadcast(b, rn_remake(b, map, NULL, in), map->out[0]->shape) : NULL;
 }
 
-/* Reading a vector takes time, so it is only tried after a norm: exporters spell group norm as an
- * instance norm whose gain is all ones and whose bias is all zeros. */
+/* Reading takes time, so only literal numbers are tried, and vectors after a norm: exporters spell
+ * group norm as an instance norm whose gain is all ones and whose bias is all zeros. */
 static bool is_neutral(rn_builder *b, rn_value *x, rn_value *operand, double neutral)
 {
-    if (rn_is_number(b, operand, neutral))
+    if (!rn_unshaped(operand)->producer && rn_is_number(b, operand, neutral))
         return true;
     double number;
-    return rn_plain(rn_unshaped(x), &rn_op_norm) && rn_varies_only_along(operand, 2) &&
-           rn_is_uniform(b, operand, &number) && number == neutral;
+    return rn_plain(rn_unshaped(x), &rn_op_norm) && operand->shape.rank >= 2 &&
+           rn_varies_only_along(operand, 2) && rn_is_uniform(b, operand, &number) &&
+           number == neutral;
 }
 
 /* x + 0 = x - 0 = x * 1 = x / 1 = x */

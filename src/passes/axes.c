@@ -74,8 +74,15 @@ bool rn_order_moves(const rn_order *order, const rn_shape *shape)
 
 bool rn_copy_permutes(const rn_node *copy)
 {
-    rn_order order = rn_copy_order(copy), back = rn_order_inverse(&order);
-    return rn_order_moves(&back, &copy->out[0]->shape);
+    const rn_copy_attrs *attrs = copy->attrs;
+    for (int k = 0, previous = -1; k < attrs->shape.rank; k++) {
+        if (attrs->shape.dims[k] == 1)
+            continue;
+        if (attrs->axis[k] < previous)
+            return true;
+        previous = attrs->axis[k];
+    }
+    return false;
 }
 
 rn_value *rn_reorder(rn_builder *b, rn_value *x, const rn_order *order)

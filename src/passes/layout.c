@@ -241,7 +241,6 @@ static void reach(search *s, rn_value *value, const rn_order *order)
         s->edges[value->id] = RN_SCRATCH(s->pass, edge, 1);
     edge *e = s->edges[value->id];
     *e = (edge){.value = value, .order = *order, .region = s->region, .tries = e->tries + 1};
-    price_edge(s, e);
     *(s->last_edge ? &s->last_edge->next : &s->first_edge) = e;
     s->last_edge = e;
 }
@@ -261,7 +260,7 @@ static bool derive_orders(member *m, const edge *e)
 
 static void admit(search *s, rn_node *node, const edge *e)
 {
-    if (!node || !rn_can_permute(node) || (node->op == &rn_op_copy && rn_copy_permutes(node)))
+    if (!node || (node->op == &rn_op_copy && rn_copy_permutes(node)) || !rn_can_permute(node))
         return;
     member *m = member_of(s, node);
     if (m->region == s->region || m->taken || m->tries == MAX_TRIES)
@@ -389,6 +388,10 @@ static bool try_order(search *s, rn_value *seed, const rn_order *order)
     s->total = (cost){0};
     reach(s, seed, order);
     spread(s);
+    if (s->region_size == 0)
+        return false;
+    for (edge *e = s->first_edge; e; e = e->next)
+        price_edge(s, e);
 
     int end = s->region_size;
     qsort(s->region_members, (size_t)end, sizeof(member *), by_position);

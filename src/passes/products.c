@@ -232,10 +232,12 @@ rn_value *rn_add_to_bias(rn_builder *b, const rn_node *product, rn_value *vector
 {
     rn_value *bias = product->in[RN_PRODUCT_BIAS];
     vector = as_vector(b, vector);
-    bias = bias ? rn_add(b, widened(b, bias), widened(b, vector))
-                : rn_broadcast(b, vector, RN_SHAPE(rn_dim(product->out[0], -1)));
+    if (bias)
+        vector = rn_add(b, widened(b, bias), widened(b, vector));
+    else if (rn_count(vector) == 1)
+        vector = rn_broadcast(b, vector, RN_SHAPE(rn_dim(product->out[0], -1)));
     return rn_remake(b, product, product->attrs,
-                     (rn_value *[]){product->in[0], product->in[RN_PRODUCT_WEIGHTS], bias});
+                     (rn_value *[]){product->in[0], product->in[RN_PRODUCT_WEIGHTS], vector});
 }
 
 /* weights * factor. Batch norm scales twice, and the weights should be gone over once. */
@@ -294,7 +296,7 @@ static const rn_node *absorbing_product(const rn_node *map, rn_value *x, const r
 /* product(x) + c, - c, * c and / c = product(x) with other weights, for a c by channel. */
 static rn_value *arithmetic_into_product(rn_builder *b, const rn_node *map)
 {
-    if (map->in_count != 2)
+    if (map->in_count != 2 || map->in[0]->constant == map->in[1]->constant)
         return NULL;
     int side = map->in[0]->constant;
     rn_value *operand = map->in[1 - side];

@@ -12,9 +12,15 @@ typedef struct {
     size_t count, capacity;
 } node_stack;
 
+/* The rules for one operator, in order. */
+typedef struct rule_list {
+    const rn_rule *rule;
+    struct rule_list *next_rule, *next_op;
+} rule_list;
+
 typedef struct {
     rn_pass *pass;
-    const rn_rule *const *families;
+    rule_list *rules;
     rn_twins twins;
     node_stack pending; /* made by rules and not yet visited */
     node_stack dying;   /* no longer read, but still counted as readers */
@@ -86,21 +92,36 @@ static void adopt_new_nodes(sweep *s, int first)
     }
 }
 
-static rn_value *apply_rules(const sweep *s, const rn_node *node)
+static rule_list **rules_for(rule_list **list, const rn_op *op)
+{
+    while (*list && (*list)->rule->op != op)
+        list = &(*list)->next_op;
+    return list;
+}
+
+static void add_rule(sweep *s, const rn_rule *rule)
+{
+    rule_list **end = rules_for(&s->rules, rule->op);
+    while (*end)
+        end = &(*end)->next_rule;
+    *end = RN_SCRATCH(s->pass, rule_list, 1);
+    (*end)->rule = rule;
+}
+
+static rn_value *apply_rules(sweep *s, const rn_node *node)
 {
     bool has_epilogue = node->expr.count > 0 && node->op != &rn_op_map;
     if (has_epilogue || rn_count(node->out[0]) == 0)
         return NULL;
 
-    for (const rn_rule *const *family = s->families; *family; family++) {
-        for (const rn_rule *rule = *family; rule->op; rule++) {
-            if (rule->op != node->op || (node->out[0]->constant && !rule->on_constants) ||
-                (rule->once && node->id >= s->first_new))
-                continue;
-            rn_value *replacement = rule->apply(s->pass->b, node);
-            if (replacement)
-                return replacement;
-        }
+    for (const rule_list *each = *rules_for(&s->rules, node->op); each; each = each->next_rule) {
+        const rn_rule *rule = each->rule;
+        if ((node->out[0]->constant && !rule->on_constants) ||
+            (rule->once && node->id >= s->first_new))
+            continue;
+        rn_value *replacement = rule->apply(s->pass->b, node);
+        if (replacement)
+            return replacement;
     }
     return NULL;
 }
@@ -129,7 +150,11 @@ static void visit(sweep *s, rn_node *node)
 void rn_rewrite(rn_pass *pass, const rn_rule *const *families)
 {
     const rn_graph *graph = pass->b->graph;
-    sweep s = {.pass = pass, .families = families, .twins = rn_twins_new(pass)};
+    sweep s = {.pass = pass, .twins = rn_twins_new(pass)};
+    for (const rn_rule *const *family = families; *family; family++)
+        for (const rn_rule *rule = *family; rule->op; rule++)
+            add_rule(&s, rule);
+
     s.first_new = graph->node_count;
     for (int n = 0; n < s.first_new; n++) {
         visit(&s, graph->nodes[n]);

@@ -172,7 +172,8 @@ static rn_value *copy_rows_for_matmul(rn_builder *b, const rn_node *matmul)
         return NULL;
     attrs.transpose_a ^= turn_x;
     attrs.transpose_b ^= turn_y;
-    return rn_matmul(b, turn_x ? rn_move_axis(b, x, -1, -2) : x, turn_y ? rn_move_axis(b, y, -1, -2) : y, matmul->in[2], &attrs);
+    return rn_matmul(b, turn_x ? rn_move_axis(b, x, -1, -2) : x,
+                     turn_y ? rn_move_axis(b, y, -1, -2) : y, matmul->in[2], &attrs);
 }
 
 const rn_rule rn_stride_rules[] = {

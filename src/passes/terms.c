@@ -3,7 +3,7 @@
 
 #include <assert.h>
 
-static bool same_term(const rn_term *x, const rn_term *y)
+bool rn_same_term(const rn_term *x, const rn_term *y)
 {
     if (x->op != y->op || x->type != y->type)
         return false;
@@ -29,7 +29,7 @@ static int append(rn_terms *terms, rn_term term)
 int rn_terms_add(rn_terms *terms, rn_term term)
 {
     for (int i = 0; i < terms->count; i++)
-        if (same_term(&terms->terms[i], &term))
+        if (rn_same_term(&terms->terms[i], &term))
             return i;
     return append(terms, term);
 }

@@ -10,6 +10,8 @@ typedef struct {
     rn_term terms[RN_EXPR_MAX_TERMS];
 } rn_terms;
 
+bool rn_same_term(const rn_term *x, const rn_term *y);
+
 /* Returns the number of the term. */
 int rn_terms_add(rn_terms *terms, rn_term term);
 

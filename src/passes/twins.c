@@ -5,6 +5,7 @@
 
 #include "ops/copy.h"
 #include "passes/match.h"
+#include "passes/terms.h"
 
 #define MAX_PROBES 8
 
@@ -56,12 +57,23 @@ static bool same_input(const rn_value *x, const rn_value *y)
                       memcmp(x->data, y->data, rn_type_size(x->type)) == 0);
 }
 
-static bool same_work(rn_pass *pass, const rn_node *x, const rn_node *y)
+static bool same_expression(const rn_expr *x, const rn_expr *y)
 {
+    for (int t = 0; t < x->count && t < y->count; t++)
+        if (!rn_same_term(&x->terms[t], &y->terms[t]))
+            return false;
+    return x->count == y->count;
+}
+
+/* Equal attributes may differ in their padding and unused entries; their descriptions do not. */
+static bool same_attributes(rn_pass *pass, const rn_node *x, const rn_node *y)
+{
+    if (!x->op->describe || memcmp(x->attrs, y->attrs, x->op->attrs_size) == 0)
+        return true;
     const rn_node *nodes[] = {x, y};
     for (int i = 0; i < 2; i++) {
         rn_text_clear(&pass->texts[i]);
-        rn_node_describe(nodes[i], &pass->texts[i]);
+        x->op->describe(nodes[i], &pass->texts[i]);
         rn_check(pass->b, rn_text_status(&pass->texts[i]));
     }
     return strcmp(rn_text_string(&pass->texts[0]), rn_text_string(&pass->texts[1])) == 0;
@@ -74,7 +86,8 @@ static bool are_twins(rn_pass *pass, const rn_node *x, const rn_node *y)
     for (int i = 0; i < x->in_count; i++)
         if (!same_input(x->in[i], y->in[i]))
             return false;
-    return x->out[0]->from_shape == y->out[0]->from_shape && same_work(pass, x, y);
+    return x->out[0]->from_shape == y->out[0]->from_shape && same_expression(&x->expr, &y->expr) &&
+           same_attributes(pass, x, y);
 }
 
 rn_value *rn_find_twin(rn_twins *twins, const rn_node *node)

@@ -128,8 +128,8 @@ static void heads_of_one_projection(rn_builder *b)
     for (int i = 0; i < 2; i++)
         heads[i] = TRANSPOSE(RESHAPE(rn_slice(b, x, 0, i, 1), 5, 3, 4), 1, 0, 2);
     expect(b, rn_matmul(b, heads[0], TRANSPOSE(heads[1], 0, 2, 1), NULL, NULL), "copy copy matmul");
-const rn_matmul_attrs *attrs = step_at(b, 2)->attrs;
-assert_true(!attrs->transpose_a && attrs->transpose_b);
+    const rn_matmul_attrs *attrs = step_at(b, 2)->attrs;
+    assert_true(!attrs->transpose_a && attrs->transpose_b);
 }
 
 static void shuffled_halves(rn_builder *b)
