@@ -25,8 +25,9 @@ struct member {
     const rn_node *node;
     group *group;
     member *next;
-    const rn_node *origin; /* a possible host that a map stems from through other maps */
-    int term;              /* of the map's result, while its group is being written */
+    const rn_node *origin; /* a possible host: the node, or one that it stems from through maps */
+    bool only_maps_read;
+    int term; /* of the map's result, while its group is being written */
 };
 
 typedef struct {
@@ -60,18 +61,25 @@ static bool only_maps_read(const rn_value *value)
     return !value->is_output;
 }
 
+/* Whether the map ends the requantisation of an integer sum. Back ends have a fast path for that
+ * epilogue, so nothing is added to it. */
+static bool requantizes(const member *m)
+{
+    rn_type type = m->node->out[0]->type;
+    return m->origin && rn_type_is_integer(m->origin->out[0]->type) && rn_type_is_integer(type) &&
+           rn_type_size(type) < rn_type_size(m->origin->out[0]->type);
+}
+
 static const rn_node *find_origin(const fusion *f, const rn_node *node)
 {
-    if (can_host(node))
-        return only_maps_read(node->out[0]) ? node : NULL;
     if (!is_map(node))
-        return NULL;
+        return can_host(node) ? node : NULL;
     for (int i = 0; i < node->in_count; i++) {
         const rn_value *input = node->in[i];
-        const rn_node *origin = input->producer ? f->members[input->producer->id].origin : NULL;
-        if (origin && rn_count(input) == rn_count(node->out[0]) &&
-            (origin == input->producer || input->user_count <= 2))
-            return origin;
+        const member *from = input->producer ? &f->members[input->producer->id] : NULL;
+        if (from && from->origin && !requantizes(from) &&
+            rn_count(input) == rn_count(node->out[0]) && from->only_maps_read)
+            return from->origin;
     }
     return NULL;
 }
@@ -148,15 +156,6 @@ static bool is_worth_repeating(const rn_node *map)
     rn_expr_op op = rn_map_operation(map);
     return op == RN_EXPR_ADD || op == RN_EXPR_SUB || op == RN_EXPR_MUL || op == RN_EXPR_NEG ||
            op == RN_EXPR_NOT;
-}
-
-/* Whether the map ends the requantisation of an integer sum. Back ends have a fast path for that
- * epilogue, so nothing is added to it. */
-static bool requantizes(const member *m)
-{
-    rn_type type = m->node->out[0]->type;
-    return m->origin && rn_type_is_integer(m->origin->out[0]->type) && rn_type_is_integer(type) &&
-           rn_type_size(type) < rn_type_size(m->origin->out[0]->type);
 }
 
 static bool should_join(const member *m, const group *g)
@@ -278,6 +277,7 @@ void rn_fuse(rn_pass *pass)
     fusion f = {pass, pass->b, RN_SCRATCH(pass, member, count)};
     for (int n = 0; n < count; n++) {
         f.members[n].node = graph->nodes[n];
+        f.members[n].only_maps_read = only_maps_read(graph->nodes[n]->out[0]);
         f.members[n].origin = find_origin(&f, graph->nodes[n]);
     }
     for (int n = count - 1; n >= 0; n--) {

@@ -95,6 +95,15 @@ static void equal_nodes_merge(rn_builder *b)
     expect(b, rn_with_scalar(b, RN_EXPR_MUL, x, 5), "map softmax softmax map");
 }
 
+static void empty_tensors_pass(rn_builder *b)
+{
+    rn_value *x = relu(b, RESHAPE(TRANSPOSE(INPUT(3, 0, 4), 2, 1, 0), 12, 0));
+    add_output(b, rn_reduce(b, x, RN_REDUCE_SUM, rn_axis(1)));
+    add_output(b, rn_pad(b, TRANSPOSE(x, 1, 0), &(rn_pad_attrs){.before = {2}}, NULL));
+    add_output(b, rn_add(b, rn_matmul(b, x, TRANSPOSE(x, 1, 0), NULL, NULL), WEIGHTS(12)));
+    optimize_and_compare(b, RN_STORE_HALF, 0);
+}
+
 /* ---- Arithmetic ---- */
 
 static void maps_absorb_broadcasts(rn_builder *b)
@@ -324,6 +333,7 @@ int main(void)
         TRIAL(scatter_of_a_block_is_a_concat),
         TRIAL(whole_pool_is_a_reduce),
         TRIAL(equal_nodes_merge),
+        TRIAL(empty_tensors_pass),
         TRIAL(maps_absorb_broadcasts),
         TRIAL(neutral_operands_go),
         TRIAL(zero_minus_x_is_not_x),
