@@ -21,13 +21,20 @@ GPU_SEEDS = 1
 HALF_CASES = ("conv", "depthwise_conv", "matmul", "layer_norm", "softmax", "image_network")
 
 
+def is_wanted(test, devices):
+    if not devices:
+        return True
+    if test.__name__ in HOST_TESTS:
+        return HOST_TESTS[test.__name__] in devices
+    return any(device not in HOST_TESTS.values() for device in devices)
+
+
 def pytest_generate_tests(metafunc):
     if "seed" not in metafunc.fixturenames:
         return
     asked = metafunc.config.getoption("seeds")
     test = metafunc.function
-    devices = metafunc.config.getoption("device")
-    if devices and HOST_TESTS.get(test.__name__, devices[0]) not in devices:
+    if not is_wanted(test, metafunc.config.getoption("device")):
         names, seeds = [], []
     elif asked:
         names, seeds = CASES, range(*map(int, asked.split(":")))

@@ -29,7 +29,12 @@ def oracle(graph):
         engine = None
     engine = engine or ReferenceEvaluator(model)
     names = [y.name for y in graph.outputs]
-    return lambda inputs: dict(zip(names, map(np.asarray, engine.run(names, inputs)), strict=True))
+
+    @np.errstate(all="ignore")  # some cases make NaN on purpose
+    def run(inputs):
+        return dict(zip(names, map(np.asarray, engine.run(names, inputs)), strict=True))
+
+    return run
 
 
 def wrong_floats(got, want, half):

@@ -1,6 +1,7 @@
 """Elementwise operators: each alone, on special values, and in chains."""
 
 import numpy as np
+from onnx import TensorProto
 
 from . import layers
 from .graph import INTEGERS, case, random_array
@@ -130,6 +131,16 @@ def casts(g):
         return np.where(rng.random(shape) < 0.1, source.type(0), values)
 
     return g.cast(g.cast(g.input(g.shape(), source, draw=draw), middle), target)
+
+
+@case
+def round_trip_through_a_narrow_float(g):
+    """The rounding must survive the fusion of the two casts."""
+    g.onnxruntime_is_right = g.survives_half = False
+    narrow = g.pick(TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT8E4M3FN)
+    g.stays_on_gpu = narrow == TensorProto.FLOAT16
+    x = g.input(g.shape(), low=-400, high=400)
+    return g.cast(g.Mul(g.cast(g.Cast(x, to=narrow), "float32"), 2**20), "int32")
 
 
 @case

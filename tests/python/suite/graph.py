@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -102,6 +102,9 @@ class Graph:
         self._tensors = []
         outputs = cases[name](self)
         self.outputs = [outputs] if isinstance(outputs, Tensor) else list(dict.fromkeys(outputs))
+
+        # Where a model leaves its extents open, kernels take them as arguments.
+        self._hides_extents = self.chance(0.25)
 
     # ---- Random choices ----
 
@@ -227,10 +230,13 @@ class Graph:
     # ---- The finished case ----
 
     def model(self):
+        inputs = self._inputs
+        if self._hides_extents:
+            inputs = [replace(x, shape=(None,) * x.rank) for x in inputs]
         graph = helper.make_graph(
             self._nodes,
             "case",
-            [_describe(x) for x in self._inputs],
+            [_describe(x) for x in inputs],
             [helper.make_tensor_value_info(y.name, onnx_type(y.dtype), None) for y in self.outputs],
             list(self._constants.values()),
         )
@@ -260,7 +266,8 @@ class Graph:
             operands = [show(name) if name else "None" for name in node.input]
             operands += [f"{a.name}={helper.get_attribute_value(a)}" for a in node.attribute]
             lines.append(f"{', '.join(node.output)} = {node.op_type}({', '.join(operands)})")
-        return "\n".join([*lines, "return " + ", ".join(y.name for y in self.outputs)])
+        lines.append("return " + ", ".join(y.name for y in self.outputs))
+        return "\n".join(lines + ["with the inputs' extents left open"] * self._hides_extents)
 
 
 def _describe(x):

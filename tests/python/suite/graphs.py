@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from . import layers, movement
+from .elementwise import drawn_from
 from .graph import case
 
 
@@ -202,3 +203,102 @@ def moves_around_conv(g):
             lambda g, y: g.Gather(y, [0, -1, 0], axis=g.axis(y)),
         )(g, y)
     return layers.conv(g, y, g.size(9), 3) if 3 <= y.rank <= 5 and y.shape[1] < 99 else y
+
+
+@case
+def bytes_into_conv(g):
+    pixels = g.input([1, g.integer(3, 33), g.integer(3, 33), g.pick(1, 3)], "uint8")
+    x = g.Transpose(g.cast(pixels, "float32"), perm=[0, 3, 1, 2])
+    x = g.Div(g.Sub(x, g.weights([x.shape[1], 1, 1], low=100, high=140)), 64)
+    return conv_block(g, x)
+
+
+@case
+def false_identities(g):
+    """Each looks as if it could be dropped, merged or reordered."""
+    g.onnxruntime_is_right = False  # it is not strict about NaN
+    x = g.input(g.shape(3, empty=0), draw=drawn_from([np.nan, np.inf, -np.inf, 0, 1, -2.5, 7]))
+    wider = np.zeros([2, 1, 1, 1], np.float32)
+    return g.pick(
+        lambda: g.Mul(x, 0),
+        lambda: g.Sub(x, x),
+        lambda: g.Div(x, x),
+        lambda: g.Equal(x, x),
+        lambda: g.Add(x, wider),
+        lambda: g.Mul(x, wider + 1),
+        lambda: g.Sub(g.constant(np.float32(0)), x),
+        lambda: g.Not(g.Less(x, 1)),
+        lambda: g.Where(g.Greater(x, 0), x, np.float32(0)),
+        lambda: g.Clip(x, 2, -1),
+        lambda: g.Max(g.Min(x, -1), 2),
+        lambda: g.Clip(g.Relu(x), -3, -1),
+        lambda: g.Pow(g.Pow(x, 2), 0.5),
+        lambda: g.Mul(g.Sqrt(x), g.Sqrt(x)),
+        lambda: g.Exp(g.Log(x)),
+        lambda: g.cast(g.cast(x, "bool"), "float32"),
+        lambda: g.Sub(g.LeakyRelu(x, alpha=0.5), g.LeakyRelu(x, alpha=0.25)),
+        lambda: g.ReduceMax(g.Mul(x, -1), g.axes(x)),
+    )()
+
+
+@case
+def nan_stays_where_it_belongs(g):
+    """Multiplying what lies beyond a tail by zero spreads it, and a careless maximum loses it."""
+    g.onnxruntime_is_right = False  # it is not strict about NaN
+
+    def draw(rng, shape):
+        values = rng.standard_normal(shape, np.float32)
+        values.flat[rng.integers(values.size)] = np.nan
+        return values
+
+    x = g.input([2, g.size(33), g.size(9), g.size(9)], draw=draw)
+    y = g.pick(
+        lambda: layers.conv(g, x, g.size(17)),
+        lambda: layers.conv(g, x, x.shape[1], 3, group=x.shape[1]),
+        lambda: layers.dense(g, x, g.size(17)),
+        lambda: g.node(g.pick("ReduceMax", "ReduceMin", "ReduceMean"), x, g.axes(x)),
+        lambda: g.Softmax(x, axis=g.axis(x)),
+    )()
+    return g.pick(g.Identity, g.Relu, g.Sigmoid, g.Tanh, lambda y: g.Clip(y, 0, 6))(y)
+
+
+def joined_with_another(g, x, values):
+    """Brings in an earlier value, under x's shape if it has as many elements."""
+    other = g.pick(*(y for y in values if math.prod(y.shape) == math.prod(x.shape)))
+    other = g.Reshape(other, list(x.shape))
+    if g.chance(0.25) and math.prod(x.shape) < 5_000:
+        return g.Concat(*g.shuffled([x, other]), axis=g.axis(x))
+    return g.Mul(g.node(g.pick("Add", "Sub", "Max"), *g.shuffled([x, other])), 0.5)
+
+
+def windowed(g, x):
+    if not 3 <= x.rank <= 5 or x.shape[1] > 200 or math.prod(x.shape[2:]) * x.shape[0] > 1_000:
+        return movement.reshaped(g, x)
+    if g.chance(0.3):
+        pool = {"kernel_shape": [3] * (x.rank - 2), "pads": [1] * 2 * (x.rank - 2)}
+        return g.node(g.pick("MaxPool", "AveragePool"), x, **pool)
+    filters, group = g.pick((g.size(17), 1), (x.shape[1], 1), (x.shape[1], x.shape[1]))
+    return layers.conv(g, x, filters, g.pick(1, 1, 3), g.pick(1, 1, 2), group)
+
+
+@case
+def anything_goes(g):
+    """Any operator after any other, with forks and joins."""
+    values = [g.input([g.integer(1, 2), *(g.size(9) for _ in range(g.pick(2, 3, 3, 3)))])]
+    steps = (
+        *movement.MOVES,
+        movement.transposed,
+        layers.activation,
+        layers.arithmetic,
+        *[windowed] * 4,
+        *[lambda g, x: joined_with_another(g, x, values)] * 3,
+        lambda g, x: layers.dense(g, x, g.pick(min(x.shape[-1], 64), g.size(5))),
+        lambda g, x: g.node(g.pick("ReduceMean", "ReduceMax"), x, g.axes(x)[:1]),
+        lambda g, x: g.Sub(x, g.ReduceMean(x, g.axes(x))),
+        lambda g, x: g.Softmax(x, axis=g.axis(x)),
+        lambda g, x: g.Pad(x, [int(g.chance(0.3)) for _ in range(2 * x.rank)]),
+        lambda g, x: g.Gather(x, [-1, 0], axis=g.axis(x)),
+    )
+    for _ in range(g.integer(3, 14)):
+        values.append(g.pick(*steps)(g, g.pick(*[values[-1]] * 4, g.pick(*values))))
+    return values[-1], g.pick(*values), g.pick(*values)

@@ -157,6 +157,38 @@ def qlinear_conv(g):
 
 
 @case
+def qdq_network(g):
+    """Scales are powers of two, so that floats and integers agree exactly through every layer."""
+    g.survives_half = False
+    dtype, step = g.pick(*BYTES), np.float32(1 / 32)
+
+    def requantized(x):
+        zero = zero_point(g, dtype)
+        return g.DequantizeLinear(g.QuantizeLinear(x, step, zero), step, zero)
+
+    def convolved(x, filters, size, group=1):
+        shape = [filters, x.shape[1] // group, size, size]
+        exponent = -5 - int(math.log2(math.prod(shape[1:])) / 2)
+        scales = np.float32(2.0 ** (exponent - g.rng.integers(0, 2, filters)))
+        weights = g.DequantizeLinear(g.weights(shape, "int8", *SAFE_WEIGHTS), scales, axis=0)
+        bias = g.DequantizeLinear(g.weights([filters], "int32", -999, 999), step * scales, axis=0)
+        return clipped(g, g.Conv(x, weights, bias, pads=[size // 2] * 4, group=group))
+
+    values = [requantized(layers.image(g, [1, g.size(17), g.integer(3, 12), g.integer(3, 12)]))]
+    for _ in range(g.integer(2, 5)):
+        layer = g.pick(
+            lambda x: convolved(x, g.size(33), g.pick(1, 3)),
+            lambda x: convolved(x, x.shape[1], 3, group=x.shape[1]),
+            lambda x: g.Add(x, requantized(convolved(x, x.shape[1], 1))),
+            lambda x: g.Concat(x, g.pick(*values), axis=1),
+            lambda x: g.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4),
+            lambda x: g.Slice(g.Pad(x, [0, 0, 1, 0, 0, 0, 0, 0]), [0], [-1], [2]),
+        )
+        values.append(requantized(layer(values[-1])))
+    return values[-1], g.pick(*values)
+
+
+@case
 def qdq_others(g):
     shape, dtype = [g.integer(1, 2), g.size(33), g.size(17) + 2, g.size(17) + 2], g.pick(*BYTES)
     x, other = quantized_input(g, shape, dtype), quantized_input(g, shape, dtype)

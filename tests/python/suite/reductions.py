@@ -117,6 +117,42 @@ def matmul(g):
 
 
 @case
+def matmul_of_moved_operands(g):
+    """Transposes, slices and scales, which a product may absorb."""
+    batch, m, n, k = g.integer(1, 3), g.size(65), g.size(65), g.size(65)
+
+    def operand(rows, columns):
+        order = g.shuffled(range(3))
+        stored = [(batch, rows, columns + 2)[order.index(axis)] for axis in range(3)]
+        if g.chance(0.7):
+            stored[order[2]] = columns
+        x = g.Transpose(g.factor(stored, "float32", math.sqrt(k), constant=0.2), perm=order)
+        x = g.Slice(x, [-columns], [2**31], [2])
+        return layers.arithmetic(g, x) if g.chance(0.3) else x
+
+    left = operand(m, k)
+    y = g.MatMul(left, operand(k, n) if g.chance(0.8) else g.Transpose(left, perm=[0, 2, 1]))
+    return g.Transpose(layers.epilogue(g, y), perm=g.shuffled(range(3)))
+
+
+@case
+def along_a_free_axis(g):
+    """From 1 to past every size for which a kernel might be specialised."""
+    length = g.free(g.integer(2, 32), 1, g.integer(33, 512), g.integer(513, 1100))
+    x = g.input(g.shuffled([length, g.size(33)]))
+    return g.pick(
+        lambda: g.Softmax(x, axis=g.axis(x)),
+        lambda: g.node(g.pick("ReduceMean", "ReduceMax"), x, g.axes(x)),
+        lambda: g.ArgMax(x, axis=g.axis(x)),
+        lambda: g.Transpose(layers.arithmetic(g, x)),
+        lambda: g.Concat(x, g.Relu(x), axis=g.axis(x)),
+        lambda: g.Pad(x, g.integers(4, 0, 2), mode=g.pick("constant", "edge")),
+        lambda: g.MatMul(g.Softmax(x), g.Transpose(x)),
+        lambda: g.MeanVarianceNormalization(g.Concat(x, g.Add(x, 1), axis=1), axes=[1]),
+    )()
+
+
+@case
 def empty_matmul(g):
     m, n, k = g.shuffled([0, g.size(17), g.size(17)])
     return g.Add(g.MatMul(g.input([m, k]), g.operand([k, n])), g.weights([n]))

@@ -101,6 +101,40 @@ def grouped_conv(g):
 
 
 @case
+def deep_conv(g):
+    """More weights than fit in a cache, or in one pass over the sums."""
+    size = g.pick(1, 1, 3)
+    depth, filters = g.shuffled([g.pick(256, 320, 515, 1280 // size), g.pick(64, 100, 272)])
+    x = layers.image(g, [1, depth, g.integer(1, 14 // size + 3), g.integer(1, 14 // size + 3)])
+    y = layers.conv(g, x, filters, size, g.pick(1, 1, 2))
+    return layers.either_layout(g, layers.epilogue(g, y))
+
+
+@case
+def conv_of_large_image(g):
+    channels = g.pick(3, 8, 16, 20)
+    x = layers.image(g, [1, channels, g.integer(50, 130), g.integer(50, 130)])
+    filters, group = g.pick((g.pick(4, 8, 16), 1), (channels, channels))
+    y = layers.conv(g, x, filters, g.pick(1, 3, 3), g.integer(1, 2), group)
+    return layers.either_layout(g, layers.epilogue(g, y))
+
+
+@case
+def conv_with_odd_window(g):
+    """Patches, long filters, wide dilation, and windows that hold nothing but padding."""
+    patch = g.pick(4, 7, 16)
+    sizes, strides, dilations, pads = g.pick(
+        ([patch] * 2, [patch] * 2, [1, 1], [0] * 4),
+        ([g.integer(8, 64)], [g.pick(1, 5, 32)], [1], g.integers(2, 0, 7)),
+        (g.shuffled([1, 7]), [1, 1], [1, 1], g.integers(4, 0, 3)),
+        ([3, 3], [1, 1], [patch] * 2, [patch] * 4),
+        (g.integers(2, 1, 3), g.integers(2, 1, 2), [1, 1], g.integers(4, 0, 5)),
+    )
+    attributes = {"kernel_shape": sizes, "strides": strides, "dilations": dilations, "pads": pads}
+    return convolve(g, attributes, *g.pick((1, g.size(17), g.size(33)), (g.size(33), 1, 1)))
+
+
+@case
 def conv_of_many_axes(g):
     return convolve(g, window(g, g.integer(4, 6)), g.integer(1, 2), g.size(5), g.size(9))
 
@@ -154,6 +188,18 @@ def average_pool(g):
     attributes = window(g, spatial_rank(g))
     x = pool_input(g, attributes, g.float_type())
     return pooled(g, "AveragePool", x, {**attributes, "count_include_pad": g.integer(0, 1)})
+
+
+@case
+def wide_pool(g):
+    x = layers.image(g, [1, g.size(33), g.integer(13, 24), g.integer(13, 24)])
+    size = g.pick(5, 9, 13)
+    attributes = g.pick(
+        {"kernel_shape": [size] * 2, "pads": [size // 2] * 4},
+        {"kernel_shape": x.shape[2:]},
+        {"kernel_shape": [1, x.shape[3]]},
+    )
+    return pooled(g, g.pick("MaxPool", "AveragePool"), x, attributes)
 
 
 @case
