@@ -204,6 +204,13 @@ static PyObject *tensor_numpy(PyObject *object, PyObject *Py_UNUSED(unused))
     return copy_to_array(self->device->handle, &self->tensor);
 }
 
+/* Without this, NumPy would wrap the tensor in an array of objects. */
+static PyObject *tensor_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(arguments),
+                              PyObject *Py_UNUSED(keywords))
+{
+    return PyErr_Format(PyExc_TypeError, "a DeviceTensor is in GPU memory; numpy() copies it");
+}
+
 static PyObject *tensor_shape(PyObject *self, void *Py_UNUSED(closure))
 {
     return new_shape(&((device_tensor *)self)->tensor);
@@ -216,6 +223,7 @@ static PyObject *tensor_dtype(PyObject *self, void *Py_UNUSED(closure))
 
 static PyMethodDef methods[] = {
     {"__dlpack__", (PyCFunction)(void (*)(void))tensor_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"__array__", (PyCFunction)(void (*)(void))tensor_array, METH_VARARGS | METH_KEYWORDS, NULL},
     {"__dlpack_device__", tensor_dlpack_device, METH_NOARGS, NULL},
     {"numpy", tensor_numpy, METH_NOARGS, "Copies the tensor to the host."},
     {0},

@@ -305,6 +305,7 @@ def test_what_cannot_be_bound():
         assert_array_equal(session.run_bound()["y"], -GRID)
 
 
+@pytest.mark.slow
 def test_cuda_tensors_in_and_out():
     if "cuda:0" not in [info["name"] for info in runnel.devices()]:
         pytest.skip("needs a CUDA device")
@@ -323,6 +324,8 @@ def test_cuda_tensors_in_and_out():
     x = torch.from_numpy(GRID).cuda()
     y = session.run({"x": x})["y"]
     assert_array_equal(session.run({"x": y})["y"].numpy(), GRID)
+    with pytest.raises(TypeError, match="GPU memory"):
+        np.asarray(y)
     assert_array_equal(session.run({"x": GRID})["y"], -GRID)
     y = torch.empty_like(x)
     session.bind({"x": x}, {"y": y})
