@@ -14,7 +14,12 @@ static rn_expr_op operation(const rn_tfl_node *n)
 
 static rn_value *lower_plain(rn_builder *b, const rn_tfl_node *n)
 {
-    rn_value *y = rn_binary(b, operation(n), n->in[0], n->in[1]);
+    rn_expr_op op = operation(n);
+    if (n->in[0]->type == RN_BOOL && (op == RN_EXPR_ADD || op == RN_EXPR_MAX))
+        op = RN_EXPR_OR;
+    else if (n->in[0]->type == RN_BOOL && (op == RN_EXPR_MUL || op == RN_EXPR_MIN))
+        op = RN_EXPR_AND;
+    rn_value *y = rn_binary(b, op, n->in[0], n->in[1]);
     return rn_tfl_activate(b, y, rn_tfl_fused_activation(b, n));
 }
 
@@ -83,13 +88,6 @@ static rn_value *lower_add_or_sub(rn_builder *b, const rn_tfl_node *n)
     return store(b, n, rn_tfl_rescale(b, sum, ldexp(unit, -bits) / to.scale));
 }
 
-/* The factor from steps of the product of both inputs to steps of the output. */
-static float product_factor(rn_builder *b, const rn_tfl_node *n)
-{
-    float scale = rn_tfl_input_affine(b, n, 0).scale * rn_tfl_input_affine(b, n, 1).scale;
-    return scale / rn_tfl_output_affine(b, n).scale;
-}
-
 static rn_value *lower_mul(rn_builder *b, const rn_tfl_node *n)
 {
     if (n->in[0]->type == RN_C64)
@@ -97,7 +95,9 @@ static rn_value *lower_mul(rn_builder *b, const rn_tfl_node *n)
     if (!rn_tfl_is_quantized(n, 0))
         return lower_plain(b, n);
     rn_value *x = centered(b, n, 0), *y = centered(b, n, 1);
-    return store(b, n, rn_tfl_rescale(b, rn_mul(b, x, y), product_factor(b, n)));
+    float scale = rn_tfl_input_affine(b, n, 0).scale * rn_tfl_input_affine(b, n, 1).scale;
+    float factor = scale / rn_tfl_output_affine(b, n).scale;
+    return store(b, n, rn_tfl_rescale(b, rn_mul(b, x, y), factor));
 }
 
 static rn_value *lower_div(rn_builder *b, const rn_tfl_node *n)
@@ -133,9 +133,10 @@ static rn_value *lower_prelu(rn_builder *b, const rn_tfl_node *n)
     if (!rn_tfl_is_quantized(n, 0))
         return rn_prelu(b, n->in[0], n->in[1]);
     rn_value *x = centered(b, n, 0);
-    float factor = rn_tfl_input_affine(b, n, 0).scale / rn_tfl_output_affine(b, n).scale;
+    double factor = (double)rn_tfl_input_affine(b, n, 0).scale / rn_tfl_output_affine(b, n).scale;
     rn_value *positive = rn_tfl_rescale(b, x, factor);
-    rn_value *negative = rn_tfl_rescale(b, rn_mul(b, x, centered(b, n, 1)), product_factor(b, n));
+    rn_value *negative = rn_tfl_rescale(b, rn_mul(b, x, centered(b, n, 1)),
+                                        factor * rn_tfl_input_affine(b, n, 1).scale);
     return store(b, n, rn_select(b, rn_with_scalar(b, RN_EXPR_LT, x, 0), negative, positive));
 }
 
@@ -163,13 +164,22 @@ static rn_value *lower_add_n(rn_builder *b, const rn_tfl_node *n)
     return sum;
 }
 
-/* Compares input `left` with the other. Quantised ones are compared in 256ths. */
+/* LiteRT compares quantised numbers in 256ths, but orders those of 16 bits as they are stored. */
+static bool compares_as_stored(rn_builder *b, const rn_tfl_node *n)
+{
+    if (!rn_tfl_is_quantized(n, 0) || !rn_tfl_is_quantized(n, 1))
+        return true;
+    rn_tfl_affine x = rn_tfl_input_affine(b, n, 0), y = rn_tfl_input_affine(b, n, 1);
+    bool orders = operation(n) == RN_EXPR_LT || operation(n) == RN_EXPR_LE;
+    return orders && x.type == RN_I16 && x.scale == y.scale && x.zero == y.zero;
+}
+
+/* Compares input `left` with the other. */
 static rn_value *compare(rn_builder *b, const rn_tfl_node *n, int left)
 {
-    rn_value *sides[2] = {n->in[0], n->in[1]};
-    if (rn_tfl_is_quantized(n, 0) && rn_tfl_is_quantized(n, 1))
-        for (int i = 0; i < 2; i++)
-            sides[i] = in_units(b, n, i, 1, 8);
+    rn_value *sides[2];
+    for (int i = 0; i < 2; i++)
+        sides[i] = compares_as_stored(b, n) ? n->in[i] : in_units(b, n, i, 1, 8);
     return rn_binary(b, operation(n), sides[left], sides[1 - left]);
 }
 
@@ -183,9 +193,18 @@ static rn_value *lower_mirrored_comparison(rn_builder *b, const rn_tfl_node *n)
     return compare(b, n, 1);
 }
 
+static rn_value *choose(rn_builder *b, rn_value *condition, rn_value *yes, rn_value *no)
+{
+    if (yes->type != RN_C64 || no->type != RN_C64)
+        return rn_select(b, condition, yes, no);
+    rn_value *bits = rn_select(b, condition, rn_reinterpret(b, yes, RN_U64, yes->shape),
+                               rn_reinterpret(b, no, RN_U64, no->shape));
+    return rn_reinterpret(b, bits, RN_C64, bits->shape);
+}
+
 static rn_value *lower_select_v2(rn_builder *b, const rn_tfl_node *n)
 {
-    return rn_select(b, n->in[0], n->in[1], n->in[2]);
+    return choose(b, n->in[0], n->in[1], n->in[2]);
 }
 
 /* Here a vector of conditions picks along the first axis, not the last. */
@@ -194,7 +213,7 @@ static rn_value *lower_select(rn_builder *b, const rn_tfl_node *n)
     rn_value *condition = n->in[0];
     if (condition->shape.rank == 1 && n->in[1]->shape.rank > 1)
         condition = rn_along_axis(b, condition, 0, n->in[1]->shape.rank);
-    return rn_select(b, condition, n->in[1], n->in[2]);
+    return choose(b, condition, n->in[1], n->in[2]);
 }
 
 static const rn_tfl_option activation_option[] = {{"activation", RN_TFL_BYTE, 0}, {0}};

@@ -9,6 +9,8 @@
 #include "ops/matmul.h"
 #include "ops/reshape.h"
 
+enum { SCHEMA_INT32 = 2 }; /* a TensorType */
+
 /* The operands of a sum of products, and what its core operator must know of them. */
 typedef struct {
     int x_input, weights_input;
@@ -41,7 +43,8 @@ static product gather_operands(rn_builder *b, const rn_tfl_node *n, int x, int w
         p.x_zero = rn_tfl_input_affine(b, n, x).zero;
         p.weight_zero = weight_zero(b, &rn_tfl_input(n, weights)->port);
         /* A 16-bit operator sums in 64 bits, unless its bias has 32. */
-        bool narrow_bias = p.bias ? p.bias->type == RN_I32 : rn_tfl_int(b, n, "bias_type") == 2;
+        bool narrow_bias =
+            p.bias ? p.bias->type == RN_I32 : rn_tfl_int(b, n, "bias_type") == SCHEMA_INT32;
         p.sum_type = p.x->type == RN_I16 && !narrow_bias ? RN_I64 : RN_I32;
         p.bias = p.bias ? rn_cast(b, p.bias, p.sum_type) : NULL;
     }
@@ -50,10 +53,21 @@ static product gather_operands(rn_builder *b, const rn_tfl_node *n, int x, int w
     return p;
 }
 
-/* Applies the activation, and to integers the change of scale. `is_conv` selects how LiteRT rounds
- * the product of two scales: to float32 for uint8 and for a matrix with one scale. */
+/* How LiteRT's kernel for an operator brings integer sums to the output's scale. */
+typedef enum {
+    FIXED_POINT,
+    ROUNDED_FIXED_POINT, /* the product of the operands' scales is first rounded to float32 */
+    FLOAT64,
+} rescaling;
+
+static rescaling conv_rescaling(const product *p)
+{
+    return p->x->type == RN_U8 ? ROUNDED_FIXED_POINT : FIXED_POINT;
+}
+
+/* Applies the activation, and to integers the change of scale. */
 static rn_value *finish(rn_builder *b, const rn_tfl_node *n, const product *p, rn_value *sum,
-                        bool is_conv)
+                        rescaling how)
 {
     rn_tfl_activation activation = rn_tfl_fused_activation(b, n);
     if (p->sum_type == RN_TYPE_UNKNOWN)
@@ -68,13 +82,16 @@ static rn_value *finish(rn_builder *b, const rn_tfl_node *n, const product *p, r
     rn_require(b, count == 1 || count == rn_dim(sum, -1),
                "the weights have %" PRId64 " scales for %" PRId64 " channels", count,
                rn_dim(sum, -1));
-    bool rounds = from.type == RN_U8 || (!is_conv && count == 1);
+    double *reals = RN_NEW(b, double, count);
     rn_tfl_factor *factors = RN_NEW(b, rn_tfl_factor, count);
     for (int64_t i = 0; i < count; i++) {
         double scale = (double)from.scale * weights->scales[i];
-        factors[i] = rn_tfl_factor_of(b, (rounds ? (float)scale : scale) / (double)to.scale);
+        reals[i] = (how == ROUNDED_FIXED_POINT ? (float)scale : scale) / (double)to.scale;
+        factors[i] = rn_tfl_factor_of(b, reals[i]);
     }
-    return rn_tfl_store(b, rn_tfl_rescale_each(b, sum, factors, count), to, activation);
+    rn_value *steps = how == FLOAT64 ? rn_tfl_rescale_closely(b, sum, reals, count)
+                                     : rn_tfl_rescale_each(b, sum, factors, count);
+    return rn_tfl_store(b, steps, to, activation);
 }
 
 /* ---- Convolutions ---- */
@@ -108,7 +125,7 @@ static rn_value *lower_conv(rn_builder *b, const rn_tfl_node *n)
                "cannot split %" PRId64 " channels into groups of %" PRId64, channels, per_group);
     rn_conv_attrs attrs = {rn_tfl_window(b, n, &p.x->shape, p.weights->shape.dims + 1),
                            channels / per_group, p.x_zero, p.weight_zero, p.sum_type};
-    return finish(b, n, &p, rn_conv(b, p.x, p.weights, p.bias, &attrs), true);
+    return finish(b, n, &p, rn_conv(b, p.x, p.weights, p.bias, &attrs), conv_rescaling(&p));
 }
 
 /* The padding in front is that of the convolution from a tensor of `shape` back to the input; the
@@ -124,7 +141,7 @@ static rn_value *deconvolve(rn_builder *b, const rn_tfl_node *n, const product *
                                     rn_window_span(axis));
         axis->after = full - axis->before - shape->dims[1 + i];
     }
-    return finish(b, n, p, rn_deconv(b, p->x, p->weights, p->bias, &attrs), true);
+    return finish(b, n, p, rn_deconv(b, p->x, p->weights, p->bias, &attrs), conv_rescaling(p));
 }
 
 static rn_value *lower_transpose_conv(rn_builder *b, const rn_tfl_node *n)
@@ -145,7 +162,7 @@ static rn_value *lower_transpose_conv_bias(rn_builder *b, const rn_tfl_node *n)
     rn_shape shape = p.x->shape;
     rn_conv_attrs attrs = {rn_tfl_window(b, n, &shape, p.weights->shape.dims + 1), 1, p.x_zero,
                            p.weight_zero, p.sum_type};
-    return finish(b, n, &p, rn_deconv(b, p.x, p.weights, p.bias, &attrs), true);
+    return finish(b, n, &p, rn_deconv(b, p.x, p.weights, p.bias, &attrs), conv_rescaling(&p));
 }
 
 /* ---- Matrix products ---- */
@@ -166,7 +183,7 @@ static rn_value *lower_fully_connected(rn_builder *b, const rn_tfl_node *n)
     rn_shape shape = keeps_axes ? p.x->shape : RN_SHAPE(rn_count(p.x) / depth, depth);
     rn_value *rows = rn_reshape(b, p.x, shape.rank > 1 ? shape : RN_SHAPE(1, depth));
     rn_matmul_attrs attrs = {false, true, p.x_zero, p.weight_zero, p.sum_type};
-    rn_value *y = finish(b, n, &p, rn_matmul(b, rows, p.weights, p.bias, &attrs), false);
+    rn_value *y = finish(b, n, &p, rn_matmul(b, rows, p.weights, p.bias, &attrs), FLOAT64);
     shape.dims[shape.rank - 1] = rn_dim(y, -1);
     return rn_reshape(b, y, shape);
 }
@@ -176,7 +193,7 @@ static rn_value *lower_batch_matmul(rn_builder *b, const rn_tfl_node *n)
     product p = gather_operands(b, n, 0, 1, 2);
     rn_matmul_attrs attrs = {rn_tfl_int(b, n, "adj_x"), rn_tfl_int(b, n, "adj_y"), p.x_zero,
                              p.weight_zero, p.sum_type};
-    return finish(b, n, &p, rn_matmul(b, p.x, p.weights, NULL, &attrs), false);
+    return finish(b, n, &p, rn_matmul(b, p.x, p.weights, NULL, &attrs), ROUNDED_FIXED_POINT);
 }
 
 #define PADDING_AND_STRIDES                                   \

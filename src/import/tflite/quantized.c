@@ -92,20 +92,11 @@ rn_value *rn_tfl_centered(rn_builder *b, rn_value *x, rn_tfl_affine affine)
     return affine.zero ? rn_with_scalar(b, RN_EXPR_SUB, x, affine.zero) : x;
 }
 
-/* Sums of 64 bits leave room for only 15 bits of the multiplier, and round once, ties upward. */
-static rn_value *rescale_wide(rn_builder *b, rn_value *x, rn_value *multiplier, rn_value *shift)
-{
-    multiplier = rn_with_scalar(b, RN_EXPR_ADD, rn_cast(b, multiplier, RN_I64), 1 << 15);
-    multiplier = rn_with_scalar(b, RN_EXPR_SHR, multiplier, 16);
-    multiplier = rn_with_scalar(b, RN_EXPR_MIN, multiplier, INT16_MAX);
-    rn_value *all_but_one_bit = rn_sub(b, rn_scalar_int(b, RN_I64, 14), rn_cast(b, shift, RN_I64));
-    rn_value *halves = rn_binary(b, RN_EXPR_SHR, rn_mul(b, x, multiplier), all_but_one_bit);
-    halves = rn_with_scalar(b, RN_EXPR_ADD, halves, 1);
-    return rn_cast(b, rn_with_scalar(b, RN_EXPR_SHR, halves, 1), RN_I32);
-}
+typedef struct {
+    rn_value *multiplier, *shift;
+} factor_constants;
 
-rn_value *rn_tfl_rescale_each(rn_builder *b, rn_value *x, const rn_tfl_factor *factors,
-                              int64_t count)
+static factor_constants make_constants(rn_builder *b, const rn_tfl_factor *factors, int64_t count)
 {
     int32_t *multipliers = RN_NEW(b, int32_t, count), *shifts = RN_NEW(b, int32_t, count);
     for (int64_t i = 0; i < count; i++) {
@@ -113,10 +104,54 @@ rn_value *rn_tfl_rescale_each(rn_builder *b, rn_value *x, const rn_tfl_factor *f
         shifts[i] = factors[i].shift;
     }
     rn_shape shape = count == 1 ? RN_SCALAR_SHAPE : RN_SHAPE(count);
-    rn_value *multiplier = rn_constant(b, RN_I32, shape, multipliers);
-    rn_value *shift = rn_constant(b, RN_I32, shape, shifts);
-    return x->type == RN_I64 ? rescale_wide(b, x, multiplier, shift)
-                             : rn_rescale(b, x, multiplier, shift);
+    return (factor_constants){rn_constant(b, RN_I32, shape, multipliers),
+                              rn_constant(b, RN_I32, shape, shifts)};
+}
+
+/* Sums of 64 bits leave room for only the high half of a multiplier. Takes such a product to
+ * RN_I32, ties upward. */
+static rn_value *round_wide(rn_builder *b, rn_value *product, rn_value *shift)
+{
+    rn_value *all_but_one_bit = rn_sub(b, rn_scalar_int(b, RN_I64, 14), rn_cast(b, shift, RN_I64));
+    rn_value *halves = rn_binary(b, RN_EXPR_SHR, product, all_but_one_bit);
+    halves = rn_with_scalar(b, RN_EXPR_ADD, halves, 1);
+    return rn_cast(b, rn_with_scalar(b, RN_EXPR_SHR, halves, 1), RN_I32);
+}
+
+rn_value *rn_tfl_rescale_each(rn_builder *b, rn_value *x, const rn_tfl_factor *factors,
+                              int64_t count)
+{
+    factor_constants c = make_constants(b, factors, count);
+    if (x->type != RN_I64)
+        return rn_rescale(b, x, c.multiplier, c.shift);
+    rn_value *high = rn_with_scalar(b, RN_EXPR_ADD, rn_cast(b, c.multiplier, RN_I64), 1 << 15);
+    high = rn_with_scalar(b, RN_EXPR_MIN, rn_with_scalar(b, RN_EXPR_SHR, high, 16), INT16_MAX);
+    return round_wide(b, rn_mul(b, x, high), c.shift);
+}
+
+rn_value *rn_tfl_rescale_closely(rn_builder *b, rn_value *x, const double *factors, int64_t count)
+{
+    /* The second rounding is that of the shift, so the multiplier takes the shift over while that
+     * costs it less precision than it gains. */
+    enum { LONGEST_ABSORBED_SHIFT = 13 };
+    rn_tfl_factor *fixed = RN_NEW(b, rn_tfl_factor, count);
+    for (int64_t i = 0; i < count; i++) {
+        rn_tfl_factor *f = &fixed[i];
+        *f = rn_tfl_factor_of(b, factors[i]);
+        if (x->type != RN_I64 && f->shift < 0 && f->shift >= -LONGEST_ABSORBED_SHIFT)
+            *f = (rn_tfl_factor){(int32_t)lround(ldexp(factors[i], 31)), 0};
+        /* Only an exact factor meets ties, and a little excess takes them away from zero. */
+        bool exact = ldexp(f->multiplier, f->shift - 31) == factors[i];
+        f->multiplier += exact && f->multiplier > 0 && f->multiplier < INT32_MAX;
+    }
+    if (x->type != RN_I64)
+        return rn_tfl_rescale_each(b, x, fixed, count);
+
+    factor_constants c = make_constants(b, fixed, count);
+    rn_value *multiplier = rn_cast(b, c.multiplier, RN_I64);
+    rn_value *high = rn_mul(b, x, rn_with_scalar(b, RN_EXPR_SHR, multiplier, 16));
+    rn_value *low = rn_mul(b, x, rn_with_scalar(b, RN_EXPR_AND, multiplier, UINT16_MAX));
+    return round_wide(b, rn_add(b, high, rn_with_scalar(b, RN_EXPR_SHR, low, 16)), c.shift);
 }
 
 rn_value *rn_tfl_rescale(rn_builder *b, rn_value *x, double factor)

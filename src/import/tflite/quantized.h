@@ -59,6 +59,11 @@ rn_value *rn_tfl_rescale_each(rn_builder *b, rn_value *x, const rn_tfl_factor *f
                               int64_t count);
 rn_value *rn_tfl_rescale(rn_builder *b, rn_value *x, double factor);
 
+/* The same with a single rounding, ties away from zero. It stands in for arithmetic in float64, and
+ * differs from that only where the product lies within |x| / 2^31 of a tie, or, for RN_I32 and a
+ * factor below 2^-13, within that factor of one. */
+rn_value *rn_tfl_rescale_closely(rn_builder *b, rn_value *x, const double *factors, int64_t count);
+
 /* x / 2^bits, ties away from zero, for RN_I32 of magnitude at most 2^30. */
 rn_value *rn_tfl_shift_rounding(rn_builder *b, rn_value *x, int bits);
 

@@ -32,6 +32,8 @@ static rn_value *quantized_sum(rn_builder *b, const rn_tfl_node *n, rn_axes axes
 
 static rn_value *reduce(rn_builder *b, const rn_tfl_node *n, rn_reduce_kind kind, rn_axes axes)
 {
+    if (n->in[0]->type == RN_BOOL && (kind == RN_REDUCE_SUM || kind == RN_REDUCE_PRODUCT))
+        kind = kind == RN_REDUCE_SUM ? RN_REDUCE_MAX : RN_REDUCE_MIN;
     if (!rn_tfl_is_quantized(n, 0) || kind == RN_REDUCE_MIN || kind == RN_REDUCE_MAX)
         return rn_reduce(b, n->in[0], kind, axes);
     if (kind != RN_REDUCE_PRODUCT)

@@ -40,9 +40,9 @@ static rn_value *centered(rn_builder *b, const rn_tfl_node *n)
 }
 
 /* slope * x, from steps of the input to steps of the output. */
-static rn_value *in_output_steps(rn_builder *b, const rn_tfl_node *n, rn_value *x, float slope)
+static rn_value *in_output_steps(rn_builder *b, const rn_tfl_node *n, rn_value *x, double slope)
 {
-    float factor = rn_tfl_input_affine(b, n, 0).scale * slope / rn_tfl_output_affine(b, n).scale;
+    double factor = rn_tfl_input_affine(b, n, 0).scale * slope / rn_tfl_output_affine(b, n).scale;
     return factor == 1 ? x : rn_tfl_rescale(b, x, factor);
 }
 
