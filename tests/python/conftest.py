@@ -27,10 +27,13 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `gpu` runs once for each device that is not the host, by its name."""
+    """A test that takes `gpu` runs once for each device that is not the host, by its name. One that
+    takes `each_device` runs on the devices asked for, or else on the host's two."""
+    asked = metafunc.config.getoption("device")
+    if "each_device" in metafunc.fixturenames:
+        metafunc.parametrize("each_device", asked or ["reference", "cpu"])
     if "gpu" not in metafunc.fixturenames:
         return
-    asked = metafunc.config.getoption("device")
     problems = (
         dict.fromkeys(asked)
         if asked
