@@ -76,6 +76,6 @@ static void lower_bit_cast(rn_builder *b, const rn_source_node *node, rn_value *
 const rn_onnx_op rn_onnx_cast_ops[] = {
     {"BitCast", 26, {1, 1}, lower_bit_cast},
     {"Cast", 6, {1, 1}, lower_cast},
-    {"CastLike", 15, {2, 2}, lower_cast_like},
+    {"CastLike", 15, {2, 2}, lower_cast_like, .borrows_type = true},
     {0},
 };

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "import/onnx/activation.h"
 #include "ops/formulas.h"
 
 /* ---- Arithmetic and logic ---- */
@@ -99,34 +100,19 @@ static void lower_clip(rn_builder *b, const rn_source_node *node, rn_value **in,
 
 /* ---- Activations ---- */
 
-static void lower_relu(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
-{
-    (void)node;
-    out[0] = rn_clamp(b, in[0], 0, INFINITY);
-}
-
-static void lower_leaky_relu(rn_builder *b, const rn_source_node *node, rn_value **in,
+static void lower_activation(rn_builder *b, const rn_source_node *node, rn_value **in,
                              rn_value **out)
 {
-    out[0] = rn_prelu(b, in[0], rn_scalar_like(b, in[0], rn_attr_float(b, node, "alpha", 0.01f)));
+    rn_onnx_activation activation = rn_onnx_activation_named(b, node->op);
+    activation.alpha = rn_attr_float(b, node, "alpha", activation.alpha);
+    activation.beta = rn_attr_float(b, node, "beta", activation.beta);
+    out[0] = rn_onnx_activate(b, in[0], activation);
 }
 
 static void lower_prelu(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
     (void)node;
     out[0] = rn_prelu(b, in[0], in[1]);
-}
-
-static void lower_thresholded_relu(rn_builder *b, const rn_source_node *node, rn_value **in,
-                                   rn_value **out)
-{
-    rn_value *threshold = rn_scalar_like(b, in[0], rn_attr_float(b, node, "alpha", 1));
-    out[0] = rn_onnx_keep_where(b, rn_less(b, threshold, in[0]), in[0], 0);
-}
-
-static void lower_elu(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
-{
-    out[0] = rn_elu(b, in[0], rn_attr_float(b, node, "alpha", 1));
 }
 
 static void lower_selu(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
@@ -144,30 +130,11 @@ static void lower_celu(rn_builder *b, const rn_source_node *node, rn_value **in,
     out[0] = rn_cast(b, rn_select(b, rn_with_scalar(b, RN_EXPR_LT, x, 0), tail, x), in[0]->type);
 }
 
-static void lower_hard_sigmoid(rn_builder *b, const rn_source_node *node, rn_value **in,
-                               rn_value **out)
-{
-    out[0] = rn_hard_sigmoid(b, in[0], rn_attr_float(b, node, "alpha", 0.2f),
-                             rn_attr_float(b, node, "beta", 0.5f));
-}
-
 static void lower_hard_swish(rn_builder *b, const rn_source_node *node, rn_value **in,
                              rn_value **out)
 {
     (void)node;
     out[0] = rn_hard_swish(b, in[0]);
-}
-
-static void lower_softplus(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
-{
-    (void)node;
-    out[0] = rn_softplus(b, in[0]);
-}
-
-static void lower_softsign(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
-{
-    (void)node;
-    out[0] = rn_div(b, in[0], rn_with_scalar(b, RN_EXPR_ADD, rn_unary(b, RN_EXPR_ABS, in[0]), 1));
 }
 
 static void lower_mish(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
@@ -229,7 +196,7 @@ const rn_onnx_op rn_onnx_elementwise_ops[] = {
     {"Cos", 7, {1, 1}, lower_unary, RN_EXPR_COS},
     {"Cosh", 9, {1, 1}, lower_unary, RN_EXPR_COSH},
     {"Div", 7, {2, 2}, lower_binary, RN_EXPR_DIV},
-    {"Elu", 6, {1, 1}, lower_elu},
+    {"Elu", 6, {1, 1}, lower_activation},
     {"Equal", 7, {2, 2}, lower_binary, RN_EXPR_EQ},
     {"Erf", 9, {1, 1}, lower_unary, RN_EXPR_ERF},
     {"Exp", 6, {1, 1}, lower_unary, RN_EXPR_EXP},
@@ -239,11 +206,11 @@ const rn_onnx_op rn_onnx_elementwise_ops[] = {
     {"Gelu", 20, {1, 1}, lower_gelu},
     {"Greater", 7, {2, 2}, lower_swapped, RN_EXPR_LT},
     {"GreaterOrEqual", 12, {2, 2}, lower_swapped, RN_EXPR_LE},
-    {"HardSigmoid", 6, {1, 1}, lower_hard_sigmoid},
+    {"HardSigmoid", 6, {1, 1}, lower_activation},
     {"HardSwish", 14, {1, 1}, lower_hard_swish},
     {"IsInf", 10, {1, 1}, lower_is_inf},
     {"IsNaN", 9, {1, 1}, lower_is_nan},
-    {"LeakyRelu", 6, {1, 1}, lower_leaky_relu},
+    {"LeakyRelu", 6, {1, 1}, lower_activation},
     {"Less", 7, {2, 2}, lower_binary, RN_EXPR_LT},
     {"LessOrEqual", 12, {2, 2}, lower_binary, RN_EXPR_LE},
     {"Log", 6, {1, 1}, lower_unary, RN_EXPR_LOG},
@@ -260,7 +227,7 @@ const rn_onnx_op rn_onnx_elementwise_ops[] = {
     {"Pow", 7, {2, 2}, lower_pow},
     {"PRelu", 7, {2, 2}, lower_prelu},
     {"Reciprocal", 6, {1, 1}, lower_reciprocal},
-    {"Relu", 6, {1, 1}, lower_relu},
+    {"Relu", 6, {1, 1}, lower_activation},
     {"Round", 11, {1, 1}, lower_unary, RN_EXPR_ROUND},
     {"Selu", 6, {1, 1}, lower_selu},
     {"Shrink", 9, {1, 1}, lower_shrink},
@@ -268,8 +235,8 @@ const rn_onnx_op rn_onnx_elementwise_ops[] = {
     {"Sign", 9, {1, 1}, lower_unary, RN_EXPR_SIGN},
     {"Sin", 7, {1, 1}, lower_unary, RN_EXPR_SIN},
     {"Sinh", 9, {1, 1}, lower_unary, RN_EXPR_SINH},
-    {"Softplus", 1, {1, 1}, lower_softplus},
-    {"Softsign", 1, {1, 1}, lower_softsign},
+    {"Softplus", 1, {1, 1}, lower_activation},
+    {"Softsign", 1, {1, 1}, lower_activation},
     {"Sqrt", 6, {1, 1}, lower_unary, RN_EXPR_SQRT},
     {"Sub", 7, {2, 2}, lower_binary, RN_EXPR_SUB},
     {"Sum", 6, {1, RN_ONNX_ANY}, lower_variadic, RN_EXPR_ADD},
@@ -277,7 +244,7 @@ const rn_onnx_op rn_onnx_elementwise_ops[] = {
     {"Swish", 24, {1, 1}, lower_swish},
     {"Tan", 7, {1, 1}, lower_unary, RN_EXPR_TAN},
     {"Tanh", 6, {1, 1}, lower_unary, RN_EXPR_TANH},
-    {"ThresholdedRelu", 1, {1, 1}, lower_thresholded_relu},
+    {"ThresholdedRelu", 1, {1, 1}, lower_activation},
     {"Where", 9, {3, 3}, lower_where},
     {"Xor", 7, {2, 2}, lower_binary, RN_EXPR_XOR},
     {0},

@@ -13,18 +13,7 @@
 
 static void lower_gather(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
-    rn_value *x = in[0], *index = in[1];
-    int axis = rn_onnx_axis(b, node, 0, x->shape.rank);
-    if (x->constant || !index->constant || index->shape.rank > 1 || rn_count(index) != 1) {
-        out[0] = rn_gather(b, x, index, axis, 0);
-        return;
-    }
-    /* One known index is a slice, which passes can merge or make a view. */
-    int64_t at = rn_read_int(b, index), extent = rn_dim(x, axis);
-    rn_require(b, at >= -extent && at < extent, "index %" PRId64 " is outside an axis of %" PRId64,
-               at, extent);
-    rn_value *slice = rn_slice(b, x, axis, at < 0 ? at + extent : at, 1);
-    out[0] = index->shape.rank == 0 ? rn_squeeze(b, slice, rn_axis(axis)) : slice;
+    out[0] = rn_onnx_take(b, in[0], in[1], rn_onnx_axis(b, node, 0, in[0]->shape.rank));
 }
 
 static void lower_gather_elements(rn_builder *b, const rn_source_node *node, rn_value **in,
@@ -49,8 +38,11 @@ static void lower_reverse_sequence(rn_builder *b, const rn_source_node *node, rn
     rn_onnx_check_shape(b, in[1], "'sequence_lens'", RN_SHAPE(rn_dim(x, batch)));
     rn_require(b, rn_attr_int(b, node, "time_axis", 0) == 1 - batch,
                "time and batch must be the first two axes");
-    x = rn_onnx_reverse_rows(b, rn_move_axis(b, x, batch, 0), in[1]);
-    out[0] = rn_move_axis(b, x, 0, batch);
+    rn_value *step = rn_iota(b, in[1]->type, rn_dim(x, 1 - batch));
+    rn_value *length = rn_along_axis(b, in[1], 0, 2);
+    rn_value *mirrored = rn_with_scalar(b, RN_EXPR_SUB, rn_sub(b, length, step), 1);
+    rn_value *sources = rn_select(b, rn_less(b, step, length), mirrored, step);
+    out[0] = rn_move_axis(b, rn_gather(b, rn_move_axis(b, x, batch, 0), sources, 1, 1), 0, batch);
 }
 
 /* ---- Scattering ---- */
@@ -103,8 +95,7 @@ static void lower_tensor_scatter(rn_builder *b, const rn_source_node *node, rn_v
     if (in[2])
         positions = rn_add(b, positions, rn_along_axis(b, in[2], 0, update->shape.rank));
     if (rn_attr_choice(b, node, "mode", modes))
-        positions = rn_floor_mod(b, positions,
-                                 rn_from_shape(rn_scalar_int(b, RN_I64, rn_dim(cache, axis))));
+        positions = rn_floor_mod(b, positions, rn_onnx_extent(b, cache, axis));
     positions = rn_broadcast(b, positions, update->shape);
     out[0] = rn_scatter_elements(b, cache, positions, update, axis, RN_SCATTER_REPLACE);
 }

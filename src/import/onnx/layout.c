@@ -181,21 +181,13 @@ static void lower_slice(rn_builder *b, const rn_source_node *node, rn_value **in
 static void lower_split(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
     int axis = rn_onnx_axis(b, node, 0, in[0]->shape.rank);
-    int64_t extent = rn_dim(in[0], axis), start = 0;
     rn_onnx_list sizes = rn_onnx_ints(b, node, in[1], "split");
     int64_t parts =
         sizes.count ? sizes.count : rn_attr_int(b, node, "num_outputs", node->output_count);
     rn_require(b, parts == node->output_count, "%" PRId64 " parts do not fit %d outputs", parts,
                node->output_count);
-    for (int i = 0; i < parts; i++) {
-        int64_t size =
-            sizes.count ? sizes.at[i] : rn_min_i64(rn_ceil_div(extent, parts), extent - start);
-        rn_require(b, size >= 0 && size <= extent - start, "the parts exceed the extent %" PRId64,
-                   extent);
-        out[i] = rn_slice(b, in[0], axis, start, size);
-        start += size;
-    }
-    rn_require(b, start == extent, "the parts cover %" PRId64 " of %" PRId64, start, extent);
+    rn_onnx_split(b, in[0], axis, sizes.count ? sizes.at : NULL,
+                  rn_ceil_div(rn_dim(in[0], axis), parts), node->output_count, out);
 }
 
 static void lower_concat(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)

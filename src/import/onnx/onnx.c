@@ -62,10 +62,35 @@ static void check_inputs(rn_builder *b, const rn_source_node *node, rn_value *co
     }
 }
 
+/* Whether a constant that the node makes may differ in the next plan, if only in its shape. */
+static bool varies(const rn_source_node *node, rn_value *const *in)
+{
+    const rn_onnx_op *op = node->detail;
+    for (int i = 0; i < node->input_count - op->borrows_type; i++)
+        if (in[i] && (!in[i]->constant || in[i]->from_shape))
+            return true;
+    return false;
+}
+
+static bool has_subgraph(const rn_source_node *node)
+{
+    for (int i = 0; i < node->attr_count; i++)
+        if (node->attrs[i].kind == RN_ATTR_GRAPH)
+            return true;
+    return false;
+}
+
 static void lower(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
+    const rn_onnx_op *op = node->detail;
     check_inputs(b, node, in);
-    ((const rn_onnx_op *)node->detail)->lower(b, node, in, out);
+    /* The nodes of a subgraph mark their own results. */
+    bool marks = varies(node, in) && !has_subgraph(node);
+    int first_new = b->graph->value_count;
+    op->lower(b, node, in, out);
+    for (int i = 0; i < node->output_count && marks; i++)
+        if (out[i] && out[i]->constant && out[i]->id >= first_new)
+            rn_from_shape(out[i]);
 }
 
 static rn_value *materialise(rn_builder *b, const rn_source_value *value)

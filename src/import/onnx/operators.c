@@ -8,14 +8,33 @@
 #include "import/onnx/types.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
-#include "ops/iota.h"
 #include "ops/map.h"
 #include "ops/reshape.h"
 
 const rn_onnx_op *const rn_onnx_tables[] = {
-    rn_onnx_layout_ops, rn_onnx_elementwise_ops, rn_onnx_cast_ops,     rn_onnx_conv_ops,
-    rn_onnx_pool_ops,   rn_onnx_resize_ops,      rn_onnx_reduce_ops,   rn_onnx_norm_ops,
-    rn_onnx_matrix_ops, rn_onnx_index_ops,       rn_onnx_generate_ops, NULL,
+    rn_onnx_layout_ops,
+    rn_onnx_elementwise_ops,
+    rn_onnx_cast_ops,
+    rn_onnx_conv_ops,
+    rn_onnx_pool_ops,
+    rn_onnx_resize_ops,
+    rn_onnx_reduce_ops,
+    rn_onnx_norm_ops,
+    rn_onnx_matrix_ops,
+    rn_onnx_index_ops,
+    rn_onnx_generate_ops,
+    rn_onnx_quantized_ops,
+    rn_onnx_control_ops,
+    rn_onnx_container_ops,
+    rn_onnx_recurrent_ops,
+    rn_onnx_attention_ops,
+    rn_onnx_search_ops,
+    rn_onnx_sampling_ops,
+    rn_onnx_signal_ops,
+    rn_onnx_loss_ops,
+    rn_onnx_random_ops,
+    rn_onnx_packed_ops,
+    NULL,
 };
 
 const rn_onnx_op *rn_onnx_find_op(const char *name)
@@ -90,6 +109,16 @@ rn_type rn_onnx_type_attr(rn_builder *b, const rn_source_node *node, const char 
     return type;
 }
 
+const rn_source_graph *rn_onnx_subgraph(rn_builder *b, const rn_source_node *node, const char *name,
+                                        int input_count, int output_count)
+{
+    const rn_source_graph *graph = rn_attr_required(b, node, name, RN_ATTR_GRAPH)->graph;
+    rn_require(b, graph->input_count == input_count && graph->output_count == output_count,
+               "'%s' has %d inputs and %d outputs, but needs %d and %d", name, graph->input_count,
+               graph->output_count, input_count, output_count);
+    return graph;
+}
+
 void rn_onnx_check_rank(rn_builder *b, const rn_value *x, const char *what, int least, int most)
 {
     bool few = x->shape.rank < least;
@@ -126,17 +155,40 @@ rn_value *rn_onnx_three_axes(rn_builder *b, rn_value *x, int first, int end)
                                rn_shape_product(shape, end, shape->rank)));
 }
 
+rn_value *rn_onnx_extent(rn_builder *b, const rn_value *x, int axis)
+{
+    return rn_from_shape(rn_scalar_int(b, RN_I64, rn_dim(x, axis)));
+}
+
+rn_value *rn_onnx_take(rn_builder *b, rn_value *x, rn_value *index, int axis)
+{
+    axis = rn_check_axis(b, axis, x->shape.rank);
+    if (x->constant || !index->constant || index->shape.rank > 1 || rn_count(index) != 1)
+        return rn_gather(b, x, index, axis, 0);
+    int64_t at = rn_read_int(b, index), extent = rn_dim(x, axis);
+    if (at < -extent || at >= extent) /* that fails only if it is run */
+        return rn_gather(b, x, index, axis, 0);
+    rn_value *slice = rn_slice(b, x, axis, at < 0 ? at + extent : at, 1);
+    return index->shape.rank == 0 ? rn_squeeze(b, slice, rn_axis(axis)) : slice;
+}
+
+void rn_onnx_split(rn_builder *b, rn_value *x, int axis, const int64_t *sizes, int64_t size,
+                   int count, rn_value **parts)
+{
+    int64_t extent = rn_dim(x, axis), start = 0;
+    for (int i = 0; i < count; i++) {
+        int64_t length = sizes ? sizes[i] : rn_min_i64(size, extent - start);
+        rn_require(b, length >= 0 && length <= extent - start,
+                   "the parts exceed the extent %" PRId64, extent);
+        parts[i] = rn_slice(b, x, axis, start, length);
+        start += length;
+    }
+    rn_require(b, start == extent, "the parts cover %" PRId64 " of %" PRId64, start, extent);
+}
+
 rn_value *rn_onnx_keep_where(rn_builder *b, rn_value *mask, rn_value *x, double number)
 {
     return rn_select(b, mask, x, rn_scalar(b, x->type, number));
-}
-
-rn_value *rn_onnx_reverse_rows(rn_builder *b, rn_value *x, rn_value *lengths)
-{
-    rn_value *step = rn_iota(b, lengths->type, rn_dim(x, 1));
-    rn_value *length = rn_along_axis(b, lengths, 0, 2);
-    rn_value *mirrored = rn_with_scalar(b, RN_EXPR_SUB, rn_sub(b, length, step), 1);
-    return rn_gather(b, x, rn_select(b, rn_less(b, step, length), mirrored, step), 1, 1);
 }
 
 rn_value *rn_onnx_swish(rn_builder *b, rn_value *x, double alpha)

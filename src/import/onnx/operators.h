@@ -21,12 +21,19 @@ typedef struct {
     void (*lower)(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out);
     int variant;         /* tells apart the operators that share a lowering */
     bool takes_anything; /* inputs may be sequences or optionals, and variadic ones absent */
+    bool borrows_type;   /* of its last input, whose numbers and shape do not matter */
+    bool draws;          /* random numbers, which it counts in RN_ONNX_DRAWS_SLOT */
 } rn_onnx_op;
 
+enum { RN_ONNX_DRAWS_SLOT, RN_ONNX_SLOT_COUNT };
+
 /* Each table ends with a row without a name. */
-extern const rn_onnx_op rn_onnx_elementwise_ops[], rn_onnx_cast_ops[], rn_onnx_layout_ops[],
+extern const rn_onnx_op rn_onnx_layout_ops[], rn_onnx_elementwise_ops[], rn_onnx_cast_ops[],
     rn_onnx_conv_ops[], rn_onnx_pool_ops[], rn_onnx_resize_ops[], rn_onnx_reduce_ops[],
-    rn_onnx_norm_ops[], rn_onnx_matrix_ops[], rn_onnx_index_ops[], rn_onnx_generate_ops[];
+    rn_onnx_norm_ops[], rn_onnx_matrix_ops[], rn_onnx_index_ops[], rn_onnx_generate_ops[],
+    rn_onnx_quantized_ops[], rn_onnx_control_ops[], rn_onnx_container_ops[],
+    rn_onnx_recurrent_ops[], rn_onnx_attention_ops[], rn_onnx_search_ops[], rn_onnx_sampling_ops[],
+    rn_onnx_signal_ops[], rn_onnx_loss_ops[], rn_onnx_random_ops[], rn_onnx_packed_ops[];
 
 /* All of the tables, then NULL. */
 extern const rn_onnx_op *const rn_onnx_tables[];
@@ -75,6 +82,10 @@ int rn_onnx_axis_list(rn_builder *b, rn_onnx_list list, int rank, int axes[RN_MA
 rn_type rn_onnx_type_attr(rn_builder *b, const rn_source_node *node, const char *name,
                           rn_type otherwise);
 
+/* A graph attribute, which must have these numbers of inputs and outputs. */
+const rn_source_graph *rn_onnx_subgraph(rn_builder *b, const rn_source_node *node, const char *name,
+                                        int input_count, int output_count);
+
 /* ---- Small formulas ---- */
 
 /* Raises unless x's rank is from `least` to `most`. `what` names x in the message. */
@@ -92,11 +103,19 @@ rn_value *rn_onnx_widen(rn_builder *b, rn_value *x);
 /* `x` with one axis for each of: the axes before `first`, those before `end`, and the rest. */
 rn_value *rn_onnx_three_axes(rn_builder *b, rn_value *x, int first, int end);
 
+/* An extent of x as an RN_I64 scalar. */
+rn_value *rn_onnx_extent(rn_builder *b, const rn_value *x, int axis);
+
+/* Gathers along `axis`. One known index makes a slice, which passes can merge or make a view. */
+rn_value *rn_onnx_take(rn_builder *b, rn_value *x, rn_value *index, int axis);
+
+/* Cuts all of an axis into `count` parts: of `sizes`, or if that is NULL of `size` but for the end.
+ */
+void rn_onnx_split(rn_builder *b, rn_value *x, int axis, const int64_t *sizes, int64_t size,
+                   int count, rn_value **parts);
+
 /* Keeps the elements of x where `mask` holds, and has `number` elsewhere. */
 rn_value *rn_onnx_keep_where(rn_builder *b, rn_value *mask, rn_value *x, double number);
-
-/* Reverses the first lengths[row] entries along axis 1 of each row of x. */
-rn_value *rn_onnx_reverse_rows(rn_builder *b, rn_value *x, rn_value *lengths);
 
 /* x * sigmoid(alpha * x) */
 rn_value *rn_onnx_swish(rn_builder *b, rn_value *x, double alpha);

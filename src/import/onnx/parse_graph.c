@@ -378,6 +378,9 @@ static void parse_node(rn_onnx_parser *p, const scope *s, rn_bytes message, rn_s
         return;
     }
     node.problem = find_problem(p->model, &node);
+    node.has_effects = !node.problem && ((const rn_onnx_op *)node.detail)->draws;
+    if (node.has_effects)
+        p->model->state_count = RN_ONNX_SLOT_COUNT;
     add_node(p, graph, &node);
 }
 
