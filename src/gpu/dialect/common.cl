@@ -10,7 +10,7 @@
  *     SHARED                      declares a group's array, at the top of the entry point
  *     GLOBAL, LOCAL, PRIVATE      address spaces: every pointer type names one
  *     BARRIER(), GLOBAL_BARRIER() the latter orders a group's accesses to operands too
- *     UNROLL                      before a loop
+ *     UNROLL, NO_UNROLL           before a loop
  *     f32, i8, u8 ... i64, u64    scalars; f32x4 and so on are vectors with x, y, z, w, on which
  *                                 + - * take a vector, or on the right a scalar of the same type
  *     exact_add, _sub, _mul       rounded once, never fused

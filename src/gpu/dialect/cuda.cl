@@ -19,6 +19,7 @@ typedef unsigned short f16; /* its bits */
 #define BARRIER() __syncthreads()
 #define GLOBAL_BARRIER() __syncthreads()
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)threadIdx.x)
 #define GROUP_ID ((int)blockIdx.x)

@@ -33,6 +33,7 @@ typedef uint2 u32x2;
 #define BARRIER() threadgroup_barrier(mem_flags::mem_threadgroup)
 #define GLOBAL_BARRIER() threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device)
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)position_in_group.x)
 #define GROUP_ID ((int)group_position.x)

@@ -33,6 +33,7 @@ typedef ulong4 u64x4;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)get_local_id(0))
 #define GROUP_ID ((int)get_group_id(0))
@@ -45,7 +46,7 @@ typedef ulong4 u64x4;
 #define WRITE_POINTER(type) __global type *restrict
 #define KERNEL_PARAMETER(slot, access, type, name) \
     access##_POINTER(uint4) name##_buffer, uint name##_offset,
-#define KERNEL                                                                        \
+#define KERNEL                                                                         \
     __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void KERNEL_NAME( \
         OPERANDS(KERNEL_PARAMETER) const Arguments arguments)
 
@@ -60,9 +61,9 @@ typedef ulong4 u64x4;
 #define bits_from_float(value) as_uint(value)
 #define multiply_high(a, b) mul_hi(a, b)
 
-#define EXACT_OPERATION(name, op)                          \
-    FUNCTION float name(float a, float b)                  \
-    {                                                      \
+#define EXACT_OPERATION(name, op)                        \
+    FUNCTION float name(float a, float b)                \
+    {                                                    \
         _Pragma("OPENCL FP_CONTRACT OFF") return a op b; \
     }
 EXACT_OPERATION(exact_add, +)
