@@ -148,8 +148,45 @@ static rn_value *map_before_reshape(rn_builder *b, const rn_node *node)
     return rn_reshape(b, rn_remake(b, node, node->attrs, in), *from);
 }
 
+/* map(reshape(transpose(x))) = reshape(transpose(map(x))), if all other operands are single
+ * numbers. Without the reshape, the choice of layouts has done this. */
+static rn_value *map_before_transpose(rn_builder *b, const rn_node *map)
+{
+    rn_value *operand = map->in[map->in[0]->constant && map->in_count > 1];
+    const rn_node *transpose = rn_unshaped(operand)->producer;
+    if (!rn_used_once(operand) || !rn_is_transpose(transpose) || !rn_used_once(transpose->out[0]) ||
+        !rn_invites_fusion(rn_unshaped(transpose->in[0])))
+        return NULL;
+    for (int i = 0; i < map->in_count; i++)
+        if (map->in[i] != operand && rn_count(map->in[i]) != 1)
+            return NULL;
+
+    rn_value *x = rn_unshaped(transpose->in[0]), **in = rn_copy_inputs(b, map);
+    for (int i = 0; i < map->in_count; i++)
+        in[i] = in[i] == operand ? x : rn_reshape(b, in[i], RN_SCALAR_SHAPE);
+    rn_value *y = rn_reshape(b, rn_remake(b, map, NULL, in), transpose->in[0]->shape);
+    return rn_reshape(b, rn_copy(b, y, transpose->attrs), map->out[0]->shape);
+}
+
+/* map(x, reshape(s)) = map(x, s), for one number that another map makes. */
+static rn_value *drop_reshape_of_number(rn_builder *b, const rn_node *map)
+{
+    for (int i = 0; i < map->in_count; i++) {
+        rn_value *number = rn_unshaped(map->in[i]);
+        if (number == map->in[i] || number->constant || rn_count(number) != 1 ||
+            !rn_made_by(number, &rn_op_map) || number->shape.rank > map->out[0]->shape.rank)
+            continue;
+        rn_value **in = rn_copy_inputs(b, map);
+        in[i] = number;
+        return rn_reshape(b, rn_remake(b, map, NULL, in), map->out[0]->shape);
+    }
+    return NULL;
+}
+
 const rn_rule rn_fusion_rules[] = {
     {&rn_op_map, map_before_reshape, .once = true},
+    {&rn_op_map, map_before_transpose, .once = true},
+    {&rn_op_map, drop_reshape_of_number, .once = true},
     {&rn_op_quantize, map_before_reshape, .once = true},
     {&rn_op_dequantize, map_before_reshape, .once = true},
     {0},

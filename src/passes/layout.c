@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "ops/copy.h"
+#include "ops/matmul.h"
 #include "ops/reshape.h"
 #include "passes/match.h"
 #include "passes/pass.h"
@@ -250,17 +251,29 @@ static bool derive_orders(member *m, const edge *e)
 {
     const rn_node *node = m->node;
     m->in = m->out = e->order;
-    if (node->op != &rn_op_reshape)
-        return e->order.rank == node->out[0]->shape.rank;
+    if (node->op != &rn_op_reshape) {
+        int last = node->out[0]->shape.rank - 1;
+        return e->order.rank == last + 1 &&
+               (node->op != &rn_op_matmul || e->order.axis[last] == last);
+    }
     bool forward = e->value == node->in[0];
     const rn_value *other = forward ? node->out[0] : node->in[0];
     return rn_order_through_reshape(&e->order, &e->value->shape, &other->shape,
                                     forward ? &m->out : &m->in);
 }
 
+/* Whether the node's order is tied to that of `value`, which a table or a matrix of weights is not.
+ */
+static bool follows(const rn_node *node, const rn_value *value)
+{
+    return rn_permuted_input_count(node) == node->in_count || value == node->in[0] ||
+           value == node->out[0];
+}
+
 static void admit(search *s, rn_node *node, const edge *e)
 {
-    if (!node || (node->op == &rn_op_copy && rn_copy_permutes(node)) || !rn_can_permute(node))
+    if (!node || (node->op == &rn_op_copy && rn_copy_permutes(node)) || !rn_can_permute(node) ||
+        !follows(node, e->value))
         return;
     member *m = member_of(s, node);
     if (m->region == s->region || m->taken || m->tries == MAX_TRIES)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/copy.h"
+#include "ops/matmul.h"
 #include "ops/quantize.h"
 #include "ops/reshape.h"
 
@@ -31,6 +32,11 @@ bool rn_is_view(const rn_node *node)
 bool rn_is_elementwise(const rn_node *node)
 {
     return node->op == &rn_op_map || node->op == &rn_op_quantize || node->op == &rn_op_dequantize;
+}
+
+bool rn_works_by_rows(const rn_node *matmul)
+{
+    return matmul->in[1]->shape.rank == 2 && !((const rn_matmul_attrs *)matmul->attrs)->transpose_a;
 }
 
 bool rn_can_fuse(const rn_value *value)

@@ -39,6 +39,9 @@ bool rn_is_view(const rn_node *node);
 /* Whether the node is a map, a quantize or a dequantize. */
 bool rn_is_elementwise(const rn_node *node);
 
+/* Whether a matmul applies one matrix to each row of its first input. */
+bool rn_works_by_rows(const rn_node *matmul);
+
 /* Whether maps that read `value` could become part of the node that makes it. */
 bool rn_can_fuse(const rn_value *value);
 

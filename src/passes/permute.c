@@ -4,6 +4,7 @@
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
+#include "ops/matmul.h"
 #include "ops/norm.h"
 #include "ops/pad.h"
 #include "ops/quantize.h"
@@ -18,7 +19,7 @@
 typedef rn_value *permuter(rn_builder *b, const rn_node *node, const rn_order *order,
                            rn_value **in);
 
-static rn_value *permute_elementwise(rn_builder *b, const rn_node *node, const rn_order *order,
+static rn_value *permute_inputs_only(rn_builder *b, const rn_node *node, const rn_order *order,
                                      rn_value **in)
 {
     (void)order;
@@ -118,17 +119,12 @@ static const struct {
     const rn_op *op;
     permuter *permute;
 } permuters[] = {
-    {&rn_op_map, permute_elementwise},
-    {&rn_op_quantize, permute_elementwise},
-    {&rn_op_dequantize, permute_elementwise},
-    {&rn_op_reshape, permute_reshape},
-    {&rn_op_copy, permute_copy},
-    {&rn_op_concat, permute_concat},
-    {&rn_op_pad, permute_pad},
-    {&rn_op_gather, permute_gather},
-    {&rn_op_reduce, permute_reduce},
-    {&rn_op_softmax, permute_softmax},
-    {&rn_op_norm, permute_norm},
+    {&rn_op_map, permute_inputs_only},      {&rn_op_matmul, permute_inputs_only},
+    {&rn_op_quantize, permute_inputs_only}, {&rn_op_dequantize, permute_inputs_only},
+    {&rn_op_reshape, permute_reshape},      {&rn_op_copy, permute_copy},
+    {&rn_op_concat, permute_concat},        {&rn_op_pad, permute_pad},
+    {&rn_op_gather, permute_gather},        {&rn_op_reduce, permute_reduce},
+    {&rn_op_softmax, permute_softmax},      {&rn_op_norm, permute_norm},
     {&rn_op_resize, permute_resize},
 };
 
@@ -148,6 +144,8 @@ bool rn_can_permute(const rn_node *node)
         return false;
     if (node->op == &rn_op_reshape)
         return node->in[0]->type == node->out[0]->type;
+    if (node->op == &rn_op_matmul)
+        return rn_works_by_rows(node);
     if (node->op == &rn_op_gather)
         return node->in[1]->shape.rank == 1 &&
                ((const rn_gather_attrs *)node->attrs)->batch_rank == 0;

@@ -4,7 +4,8 @@
 
 #include "passes/axes.h"
 
-/* Whether the node can work in any order. A reshape can only in those that pass through it. */
+/* Whether the node can work in other orders. A reshape can only in those that pass through it, and
+ * a matmul in those that keep the last axis last. */
 bool rn_can_permute(const rn_node *node);
 
 /* How many of the node's first inputs follow its order. The others are tables and the like. */

@@ -163,6 +163,21 @@ static rn_value *transpose_into_matmul(rn_builder *b, const rn_node *matmul)
                      matmul->in[RN_PRODUCT_BIAS], &attrs);
 }
 
+/* reshape(matmul(x, w)) = matmul(reshape(x), w), where the reshape splits the rows into a batch.
+ * The batch's axes can then change their order. */
+static rn_value *unflatten_rows(rn_builder *b, const rn_node *reshape)
+{
+    const rn_value *y = reshape->in[0], *out = reshape->out[0];
+    const rn_node *matmul = rn_plain(y, &rn_op_matmul);
+    if (!matmul || !rn_used_once(y) || !rn_works_by_rows(matmul) || out->type != y->type ||
+        out->shape.rank <= y->shape.rank || rn_dim(out, -1) != rn_dim(y, -1))
+        return NULL;
+    rn_shape shape = out->shape;
+    shape.dims[shape.rank - 1] = rn_dim(matmul->in[0], -1);
+    return rn_matmul(b, rn_reshape(b, matmul->in[0], shape), matmul->in[RN_PRODUCT_WEIGHTS],
+                     matmul->in[RN_PRODUCT_BIAS], matmul->attrs);
+}
+
 /* The first of the last axes of a transpose that hold `count` elements together, if it leaves all
  * axes before those in place; else -1. */
 static int first_flattened_axis(const rn_node *transpose, int64_t count)
@@ -348,8 +363,13 @@ static rn_value *factors_after_matmul(rn_builder *b, const rn_node *matmul)
 }
 
 const rn_rule rn_product_rules[] = {
-    {&rn_op_copy, slice_into_conv},         {&rn_op_matmul, factors_after_matmul},
-    {&rn_op_conv, pad_into_conv},           {&rn_op_pool, pad_into_pool},
-    {&rn_op_matmul, transpose_into_matmul}, {&rn_op_matmul, transpose_into_weights},
-    {&rn_op_map, arithmetic_into_product},  {0},
+    {&rn_op_copy, slice_into_conv},
+    {&rn_op_reshape, unflatten_rows},
+    {&rn_op_matmul, factors_after_matmul},
+    {&rn_op_conv, pad_into_conv},
+    {&rn_op_pool, pad_into_pool},
+    {&rn_op_matmul, transpose_into_matmul},
+    {&rn_op_matmul, transpose_into_weights},
+    {&rn_op_map, arithmetic_into_product},
+    {0},
 };

@@ -190,6 +190,23 @@ static rn_value *quantize_before_movement(rn_builder *b, const rn_node *quantize
     return select_from(b, node, apply_to(b, quantize, node->in[0]), NULL);
 }
 
+/* quantize(concat(x, y)) = concat(quantize(x), quantize(y)), if that adds no step. */
+static rn_value *quantize_before_concat(rn_builder *b, const rn_node *quantize)
+{
+    const rn_node *concat = rn_made_by(quantize->in[DATA], &rn_op_concat);
+    affine parameters;
+    if (!concat || !rn_used_once(concat->out[0]) || !is_per_tensor(b, quantize, &parameters))
+        return NULL;
+    for (int i = 0; i < concat->in_count; i++)
+        if (!concat->in[i]->constant && !rn_invites_fusion(rn_unshaped(concat->in[i])))
+            return NULL;
+
+    rn_value **in = rn_copy_inputs(b, concat);
+    for (int i = 0; i < concat->in_count; i++)
+        in[i] = apply_to(b, quantize, in[i]);
+    return rn_remake(b, concat, concat->attrs, in);
+}
+
 /* ---- Integer products ---- */
 
 /* Whether `value` is dequantized from 8 bits with a single known zero point, and which. */
@@ -390,6 +407,7 @@ const rn_rule rn_quantization_rules[] = {
     {&rn_op_quantize, cancel_round_trip},
     {&rn_op_quantize, requantize},
     {&rn_op_quantize, quantize_before_movement},
+    {&rn_op_quantize, quantize_before_concat},
     {0},
 };
 

@@ -29,6 +29,13 @@ static void costly_work_is_not_repeated_under_a_broadcast(rn_builder *b)
     expect(b, rn_mul(b, x, rn_unary(b, RN_EXPR_EXP, INPUT(4))), "map map");
 }
 
+static void a_product_of_scales_is_no_step(rn_builder *b)
+{
+    rn_value *scale = rn_mul(b, INPUT(1, 1), WEIGHTS(1));
+    expect(b, rn_mul(b, dense(b, INPUT(3, 4), 5), rn_reshape(b, scale, RN_SCALAR_SHAPE)),
+           "matmul+");
+}
+
 static void long_chains_are_split(rn_builder *b)
 {
     rn_value *x = INPUT(3, 4);
@@ -72,14 +79,15 @@ static void residual_goes_to_the_later_product(rn_builder *b)
 
 static void epilogues_reach_across_reshapes(rn_builder *b)
 {
-    rn_value *x = RESHAPE(dense(b, INPUT(6, 4), 5), 2, 3, 5);
+    rn_value *x = RESHAPE(rn_softmax(b, INPUT(6, 5), 1, false), 2, 3, 5);
     x = rn_gelu(b, rn_prelu(b, x, WEIGHTS(5)), false);
-    expect(b, rn_add(b, x, INPUT(2, 3, 5)), "matmul+");
+    expect(b, rn_add(b, x, INPUT(2, 3, 5)), "softmax+");
 }
 
 static void an_operand_can_stop_at_a_reshape(rn_builder *b)
 {
-    expect(b, rn_add(b, RESHAPE(dense(b, INPUT(6, 4), 5), 2, 3, 5), INPUT(3, 1)), "matmul map");
+    rn_value *x = RESHAPE(rn_softmax(b, INPUT(6, 5), 1, false), 2, 3, 5);
+    expect(b, rn_add(b, x, INPUT(3, 1)), "softmax map");
 }
 
 static void a_folded_constant_keeps_its_rank(rn_builder *b)
@@ -164,6 +172,7 @@ int main(void)
         TRIAL(diamonds_are_one_map),
         TRIAL(shared_values_are_computed_once),
         TRIAL(costly_work_is_not_repeated_under_a_broadcast),
+        TRIAL(a_product_of_scales_is_no_step),
         TRIAL(long_chains_are_split),
         TRIAL(wide_sums_are_split),
         TRIAL(relu6_is_max_then_min),

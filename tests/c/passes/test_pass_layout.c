@@ -139,6 +139,20 @@ static void shuffled_halves(rn_builder *b)
     expect(b, rn_slice(b, x, 1, 6, 6), "copy copy");
 }
 
+static void sequence_first_layers(rn_builder *b)
+{
+    rn_value *x = INPUT(2, 5, 4), *y = TRANSPOSE(x, 1, 0, 2);
+    y = rn_matmul(b, relu(b, y), WEIGHTS(4, 6), NULL, NULL);
+    y = rn_matmul(b, RESHAPE(y, 10, 6), WEIGHTS(6, 4), NULL, NULL);
+    expect(b, rn_add(b, x, TRANSPOSE(RESHAPE(y, 5, 2, 4), 1, 0, 2)), "map matmul matmul+");
+}
+
+static void activation_after_a_grouped_matmul(rn_builder *b)
+{
+    rn_value *y = rn_matmul(b, INPUT(3, 5, 4), WEIGHTS(3, 4, 2), NULL, NULL);
+    expect(b, rn_clamp(b, RESHAPE(TRANSPOSE(y, 1, 0, 2), 5, 6), 0, 1), "matmul+ copy");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -160,6 +174,8 @@ int main(void)
         TRIAL(attention_copies_whole_rows),
         TRIAL(heads_of_one_projection),
         TRIAL(shuffled_halves),
+        TRIAL(sequence_first_layers),
+        TRIAL(activation_after_a_grouped_matmul),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -130,6 +130,14 @@ static void unequal_pairs_are_a_map(rn_builder *b)
     expect(b, quantize(b, quantized_input(b, RN_SHAPE(4, 64)), X_SCALE, 121), "map");
 }
 
+static void parts_are_quantized_before_they_join(rn_builder *b)
+{
+    rn_value *x = quantized_input(b, RN_SHAPE(3, 4));
+    x = join(b, x, dequantize(b, rn_input(b, RN_U8, RN_SHAPE(3, 2)), Y_SCALE, 7), 1);
+    expect(b, quantize(b, x, X_SCALE, 120), "map concat");
+    assert_int_equal(step_at(b, 1)->out[0]->type, RN_U8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -143,6 +151,7 @@ int main(void)
         TRIAL(zero_points_by_channel_stay_in_floats),
         TRIAL(pairs_around_selections_cancel),
         TRIAL(unequal_pairs_are_a_map),
+        TRIAL(parts_are_quantized_before_they_join),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -58,6 +58,8 @@ static rn_value *any_matmul(rn_builder *b, rn_value *x, const history *h)
         y = rn_matmul(b, x, TRANSPOSE(y, 0, 1, 3, 2), NULL, NULL);
         return rn_unary(b, RN_EXPR_TANH, rn_with_scalar(b, RN_EXPR_MUL, y, 0.1));
     }
+    if (random_below(3) == 0)
+        return rn_matmul(b, x, INPUT(rn_dim(x, 3), 1 + random_below(3)), NULL, NULL);
     int first = 1 + random_below(3);
     int64_t width = rn_shape_product(&x->shape, first, 4);
     rn_shape shape = x->shape;
