@@ -95,8 +95,8 @@ static rn_value *lower_mul(rn_builder *b, const rn_tfl_node *n)
     if (!rn_tfl_is_quantized(n, 0))
         return lower_plain(b, n);
     rn_value *x = centered(b, n, 0), *y = centered(b, n, 1);
-    float scale = rn_tfl_input_affine(b, n, 0).scale * rn_tfl_input_affine(b, n, 1).scale;
-    float factor = scale / rn_tfl_output_affine(b, n).scale;
+    double scale = (double)rn_tfl_input_affine(b, n, 0).scale * rn_tfl_input_affine(b, n, 1).scale;
+    double factor = scale / rn_tfl_output_affine(b, n).scale;
     return store(b, n, rn_tfl_rescale(b, rn_mul(b, x, y), factor));
 }
 

@@ -54,16 +54,7 @@ static product gather_operands(rn_builder *b, const rn_tfl_node *n, int x, int w
 }
 
 /* How LiteRT's kernel for an operator brings integer sums to the output's scale. */
-typedef enum {
-    FIXED_POINT,
-    ROUNDED_FIXED_POINT, /* the product of the operands' scales is first rounded to float32 */
-    FLOAT64,
-} rescaling;
-
-static rescaling conv_rescaling(const product *p)
-{
-    return p->x->type == RN_U8 ? ROUNDED_FIXED_POINT : FIXED_POINT;
-}
+typedef enum { FIXED_POINT, FLOAT64 } rescaling;
 
 /* Applies the activation, and to integers the change of scale. */
 static rn_value *finish(rn_builder *b, const rn_tfl_node *n, const product *p, rn_value *sum,
@@ -85,8 +76,7 @@ static rn_value *finish(rn_builder *b, const rn_tfl_node *n, const product *p, r
     double *reals = RN_NEW(b, double, count);
     rn_tfl_factor *factors = RN_NEW(b, rn_tfl_factor, count);
     for (int64_t i = 0; i < count; i++) {
-        double scale = (double)from.scale * weights->scales[i];
-        reals[i] = (how == ROUNDED_FIXED_POINT ? (float)scale : scale) / (double)to.scale;
+        reals[i] = (double)from.scale * weights->scales[i] / to.scale;
         factors[i] = rn_tfl_factor_of(b, reals[i]);
     }
     rn_value *steps = how == FLOAT64 ? rn_tfl_rescale_closely(b, sum, reals, count)
@@ -125,7 +115,7 @@ static rn_value *lower_conv(rn_builder *b, const rn_tfl_node *n)
                "cannot split %" PRId64 " channels into groups of %" PRId64, channels, per_group);
     rn_conv_attrs attrs = {rn_tfl_window(b, n, &p.x->shape, p.weights->shape.dims + 1),
                            channels / per_group, p.x_zero, p.weight_zero, p.sum_type};
-    return finish(b, n, &p, rn_conv(b, p.x, p.weights, p.bias, &attrs), conv_rescaling(&p));
+    return finish(b, n, &p, rn_conv(b, p.x, p.weights, p.bias, &attrs), FIXED_POINT);
 }
 
 /* The padding in front is that of the convolution from a tensor of `shape` back to the input; the
@@ -141,7 +131,7 @@ static rn_value *deconvolve(rn_builder *b, const rn_tfl_node *n, const product *
                                     rn_window_span(axis));
         axis->after = full - axis->before - shape->dims[1 + i];
     }
-    return finish(b, n, p, rn_deconv(b, p->x, p->weights, p->bias, &attrs), conv_rescaling(p));
+    return finish(b, n, p, rn_deconv(b, p->x, p->weights, p->bias, &attrs), FIXED_POINT);
 }
 
 static rn_value *lower_transpose_conv(rn_builder *b, const rn_tfl_node *n)
@@ -162,7 +152,7 @@ static rn_value *lower_transpose_conv_bias(rn_builder *b, const rn_tfl_node *n)
     rn_shape shape = p.x->shape;
     rn_conv_attrs attrs = {rn_tfl_window(b, n, &shape, p.weights->shape.dims + 1), 1, p.x_zero,
                            p.weight_zero, p.sum_type};
-    return finish(b, n, &p, rn_deconv(b, p.x, p.weights, p.bias, &attrs), conv_rescaling(&p));
+    return finish(b, n, &p, rn_deconv(b, p.x, p.weights, p.bias, &attrs), FIXED_POINT);
 }
 
 /* ---- Matrix products ---- */
@@ -193,7 +183,7 @@ static rn_value *lower_batch_matmul(rn_builder *b, const rn_tfl_node *n)
     product p = gather_operands(b, n, 0, 1, 2);
     rn_matmul_attrs attrs = {rn_tfl_int(b, n, "adj_x"), rn_tfl_int(b, n, "adj_y"), p.x_zero,
                              p.weight_zero, p.sum_type};
-    return finish(b, n, &p, rn_matmul(b, p.x, p.weights, NULL, &attrs), ROUNDED_FIXED_POINT);
+    return finish(b, n, &p, rn_matmul(b, p.x, p.weights, NULL, &attrs), FIXED_POINT);
 }
 
 #define PADDING_AND_STRIDES                                   \
