@@ -45,12 +45,22 @@ static rn_value *quantize_by_channel(rn_builder *b, rn_value *x, const rn_port *
     return rn_cast(b, rn_add(b, steps, rn_along_axis(b, zero, axis, rank)), output->type);
 }
 
+static rn_value *requantize(rn_builder *b, rn_value *x, rn_tfl_affine from, rn_tfl_affine to)
+{
+    if (from.type == to.type && from.scale == to.scale && from.zero == to.zero)
+        return x;
+    x = rn_tfl_centered(b, x, from);
+    if (from.scale != to.scale)
+        x = rn_tfl_rescale(b, x, (double)from.scale / to.scale);
+    return rn_tfl_store(b, x, to, RN_TFL_NO_ACTIVATION);
+}
+
 static rn_value *lower_quantize(rn_builder *b, const rn_tfl_node *n)
 {
     rn_value *x = n->in[0];
     const rn_port *output = rn_tfl_output(b, n, 0);
     if (!rn_type_is_float(x->type))
-        return rn_tfl_requantize(b, x, rn_tfl_input_affine(b, n, 0), rn_tfl_affine_of(b, output));
+        return requantize(b, x, rn_tfl_input_affine(b, n, 0), rn_tfl_affine_of(b, output));
     x = rn_cast(b, x, RN_F32);
     if (output->quantization->count > 1)
         return quantize_by_channel(b, x, output);

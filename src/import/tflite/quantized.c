@@ -266,16 +266,6 @@ rn_value *rn_tfl_dequantize(rn_builder *b, rn_value *x, rn_tfl_affine from)
     return rn_with_scalar(b, RN_EXPR_MUL, steps, from.scale);
 }
 
-rn_value *rn_tfl_requantize(rn_builder *b, rn_value *x, rn_tfl_affine from, rn_tfl_affine to)
-{
-    if (from.type == to.type && from.scale == to.scale && from.zero == to.zero)
-        return x;
-    x = rn_tfl_centered(b, x, from);
-    if (from.scale != to.scale)
-        x = rn_tfl_rescale(b, x, (double)from.scale / to.scale);
-    return rn_tfl_store(b, x, to, RN_TFL_NO_ACTIVATION);
-}
-
 /* A constant with a number for each block of `blocks`; NULL if the value is no such thing. */
 static rn_value *per_block(rn_builder *b, const rn_tfl_node *n, int number, const rn_value *blocks)
 {

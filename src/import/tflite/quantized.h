@@ -85,7 +85,6 @@ rn_value *rn_tfl_store(rn_builder *b, rn_value *x, rn_tfl_affine to, rn_tfl_acti
 
 rn_value *rn_tfl_quantize(rn_builder *b, rn_value *x, rn_tfl_affine to);
 rn_value *rn_tfl_dequantize(rn_builder *b, rn_value *x, rn_tfl_affine from);
-rn_value *rn_tfl_requantize(rn_builder *b, rn_value *x, rn_tfl_affine from, rn_tfl_affine to);
 
 /* An input with any kind of quantisation, as real = scale * (stored - zero). The three broadcast,
  * to the input's shape but for a last axis that may be cut into blocks. */

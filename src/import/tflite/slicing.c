@@ -13,6 +13,17 @@
 
 /* ---- Joining and splitting ---- */
 
+/* Unlike QUANTIZE, LiteRT's joins change a scale in float32. */
+static rn_value *change_scale(rn_builder *b, rn_value *x, rn_tfl_affine from, rn_tfl_affine to)
+{
+    if (from.scale == to.scale && from.zero == to.zero)
+        return x;
+    float factor = from.scale * (1 / to.scale);
+    x = rn_with_scalar(b, RN_EXPR_MUL, rn_cast(b, x, RN_F32), factor);
+    x = rn_round_away(b, rn_with_scalar(b, RN_EXPR_SUB, x, (float)from.zero * factor));
+    return rn_cast(b, rn_with_scalar(b, RN_EXPR_ADD, x, to.zero), to.type);
+}
+
 /* The inputs, with the scale of the output. */
 static rn_value **parts_to_join(rn_builder *b, const rn_tfl_node *n)
 {
@@ -21,8 +32,8 @@ static rn_value **parts_to_join(rn_builder *b, const rn_tfl_node *n)
     for (int i = 0; i < n->source->input_count; i++) {
         parts[i] = n->in[i];
         if (has_scale && rn_tfl_is_quantized(n, i))
-            parts[i] = rn_tfl_requantize(b, parts[i], rn_tfl_input_affine(b, n, i),
-                                         rn_tfl_output_affine(b, n));
+            parts[i] =
+                change_scale(b, parts[i], rn_tfl_input_affine(b, n, i), rn_tfl_output_affine(b, n));
     }
     return parts;
 }

@@ -107,7 +107,6 @@ def concatenation(case):
     for _ in range(case.int(1, 4)):
         shape[axis] = case.int(1, 4)
         inputs.append(case.input(shape, scale=case.new_scale() if rescales else None))
-    case.steps = rescales
     case.node(inputs, options=table("ConcatenationOptions", axis=axis))
 
 
