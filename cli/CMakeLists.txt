@@ -1,6 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(runnel_cli ${sources})
-# The command reaches the engine through runnel.h alone; from src/ it takes the helpers in base/.
+# The command reaches the engine through runnel.h alone. From src/ it takes the helpers in base/, and
+# the rules for images in api/image_fit.h.
 target_include_directories(runnel_cli PRIVATE . ../src)
 target_link_libraries(runnel_cli PRIVATE runnel_static m)
 set_target_properties(runnel_cli PROPERTIES OUTPUT_NAME runnel

@@ -2,9 +2,18 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "print.h"
+
+static const rn_metadata *find_metadata(const rn_model *model, const char *key)
+{
+    const rn_metadata *entry = rn_model_metadata(model, 0);
+    for (size_t i = 1; entry && strcmp(entry->key, key) != 0; i++)
+        entry = rn_model_metadata(model, i);
+    return entry;
+}
 
 rn_status classes_read_labels(const job *task, label_list *out)
 {

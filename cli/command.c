@@ -8,7 +8,7 @@
 
 enum { DEFAULT_TOP = 5, DEFAULT_SECONDS = 2, MAX_COUNT = 10000000 };
 
-typedef enum { SWITCH, TEXT, COUNT, DURATION, CHANNELS } flag_kind;
+typedef enum { SWITCH, TEXT, COUNT, DURATION } flag_kind;
 
 typedef struct {
     const char *name;
@@ -30,10 +30,6 @@ static const flag flags[] = {
     {"top", 0, TAKES_RESULT, COUNT, FIELD(top), "N", "how many classes to print (5)"},
     {"seconds", 0, TAKES_TIMING, DURATION, FIELD(seconds), "S", "how long to measure (2)"},
     {"runs", 0, TAKES_TIMING, COUNT, FIELD(runs), "N", "measure this many runs instead"},
-    {"mean", 0, TAKES_MODEL, CHANNELS, FIELD(mean), "M[,M,M]",
-     "an image becomes (pixel - mean) / std, with pixels from 0 to 255"},
-    {"std", 0, TAKES_MODEL, CHANNELS, FIELD(std), "S[,S,S]", "see --mean"},
-    {"bgr", 0, TAKES_MODEL, SWITCH, FIELD(bgr), "", "order an image's channels blue, green, red"},
     {"json", 0, 0, SWITCH, FIELD(json), "", "report in JSON"},
     {"help", 'h', 0, SWITCH, FIELD(help), "", "print this help"},
 };
@@ -69,32 +65,15 @@ static rn_status take_value(word_reader *reader, const char *word, const char **
     return RN_OK;
 }
 
-bool parse_channel_values(const char *text, channel_values *out)
-{
-    for (out->count = 0; out->count < (int)RN_COUNT_OF(out->values);) {
-        char *end;
-        double value = strtod(text, &end);
-        if (end == text || !isfinite(value))
-            return false;
-        out->values[out->count++] = value;
-        if (*end != ',')
-            return *end == '\0';
-        text = end + 1;
-    }
-    return false;
-}
-
 static rn_status store_value(const flag *option, const char *text, void *field)
 {
-    channel_values numbers = {0};
-    bool are_numbers = parse_channel_values(text, &numbers);
-    double number = are_numbers && numbers.count == 1 ? numbers.values[0] : 0;
+    char *end;
+    double number = strtod(text, &end);
+    if (*end || !isfinite(number))
+        number = 0;
     const char *wanted = NULL;
     if (option->kind == TEXT) {
         *(const char **)field = text;
-    } else if (option->kind == CHANNELS) {
-        *(channel_values *)field = numbers;
-        wanted = are_numbers ? NULL : "a number, or one for each channel with commas between";
     } else if (option->kind == DURATION) {
         *(double *)field = number;
         wanted = number > 0 ? NULL : "a positive number";

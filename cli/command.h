@@ -11,12 +11,6 @@ enum {
     TAKES_TIMING = 4
 };
 
-/* One number for every channel, or one each. Not given if `count` is 0. */
-typedef struct {
-    double values[4];
-    int count;
-} channel_values;
-
 /* One of the library's options. */
 typedef struct {
     const char *name, *value;
@@ -29,9 +23,6 @@ typedef struct {
     size_t input_count;
     setting *settings;
     size_t setting_count;
-
-    channel_values mean, std;
-    bool bgr;
 
     const char *output, *labels;
     size_t top;
@@ -49,16 +40,13 @@ typedef struct {
     rn_status (*execute)(rn_arena *arena, const request *asked);
 } command;
 
-extern const command devices_command, inspect_command, run_command, bench_command;
+extern const command devices_command, inspect_command, run_command, bench_command, verify_command;
 
 /* `words` are those after the command's name. A failure is wrong usage. */
 rn_status parse_request(rn_arena *arena, const command *chosen, char **words, int count,
                         request *out);
 
 void print_command_help(const command *chosen);
-
-/* Reads "1.5" or "1,2,3". */
-bool parse_channel_values(const char *text, channel_values *out);
 
 /* The library's options, but for the one named `omitted`, which may be NULL. The caller frees *out
  * whatever the outcome. */

@@ -11,14 +11,6 @@
 /* For random inputs: a free axis other than the batch is most often a length or an image's side. */
 enum { GUESSED_EXTENT = 128 };
 
-const rn_metadata *find_metadata(const rn_model *model, const char *key)
-{
-    const rn_metadata *entry = rn_model_metadata(model, 0);
-    for (size_t i = 1; entry && strcmp(entry->key, key) != 0; i++)
-        entry = rn_model_metadata(model, i);
-    return entry;
-}
-
 /* ---- Expected shapes ---- */
 
 /* `value` is "NAME:1,3,-1", and the library has checked its form. */

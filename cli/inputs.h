@@ -39,7 +39,4 @@ void inputs_write_json(const input_set *inputs);
 rn_status fit_image(const input_set *inputs, const picture *image, input *target);
 rn_status fit_sound(const input_set *inputs, const sound *clip, input *target);
 
-/* NULL if the model has none by this key. */
-const rn_metadata *find_metadata(const rn_model *model, const char *key);
-
 #endif

@@ -80,6 +80,8 @@ void plan_write_json(const rn_plan_info *plan)
         json_number("flops", step->flops);
         json_number("bytes", step->bytes);
         json_number("seconds", step->seconds);
+        json_number("error", step->error);
+        json_number("tolerance", step->tolerance);
         json_close('}');
     }
     json_close(']');

@@ -3,10 +3,11 @@
 
 static PyObject *describe_step(const rn_step_info *step)
 {
-    return Py_BuildValue("{sNsNsNsNsNsdsdsd}", "name", new_text(step->name), "op",
+    return Py_BuildValue("{sNsNsNsNsNsdsdsdsdsd}", "name", new_text(step->name), "op",
                          new_text(step->op), "device", new_text(step->device), "kernel",
                          new_text(step->kernel), "fallback", new_text(step->fallback), "flops",
-                         step->flops, "bytes", step->bytes, "seconds", step->seconds);
+                         step->flops, "bytes", step->bytes, "seconds", step->seconds, "error",
+                         step->error, "tolerance", step->tolerance);
 }
 
 PyObject *describe_plan(const rn_plan_info *plan)

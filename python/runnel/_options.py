@@ -25,8 +25,10 @@ def encode(options: Mapping[str, object]) -> Pairs:
 
 
 def _entries(name: str, value: object) -> Iterable[object]:
-    if not _IS_LIST.get(name) or isinstance(value, str | bytes):
+    if isinstance(value, str | bytes):
         return [value]
+    if not _IS_LIST.get(name):
+        return [",".join(map(str, value)) if isinstance(value, Iterable) else value]
     if isinstance(value, Mapping):
         return [_keyed_entry(key, item) for key, item in value.items()]
     if isinstance(value, Iterable):

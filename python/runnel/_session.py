@@ -17,6 +17,8 @@ class Step(TypedDict):
     flops: float
     bytes: float
     seconds: float
+    error: float
+    tolerance: float
 
 
 class Plan(TypedDict):

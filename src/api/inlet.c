@@ -49,6 +49,10 @@ static bool shape_fits(const rn_inlet *inlet, const rn_shape *shape)
 static rn_status check_item(const rn_inlet *inlet, const rn_view *view, rn_type type)
 {
     const rn_array *array = &view->array;
+    if (view->on_device && !view->dense)
+        return rn_fail(RN_ERR_ARGUMENT, "a tensor in device memory must be contiguous");
+    if (inlet->frame)
+        return rn_frame_check(inlet->frame, array->type, &array->shape);
     if (type != RN_TYPE_UNKNOWN && array->type != type)
         return rn_fail(RN_ERR_ARGUMENT, "the type is %s, but the model takes %s",
                        rn_type_name(array->type), rn_type_name(type));
@@ -56,8 +60,6 @@ static rn_status check_item(const rn_inlet *inlet, const rn_view *view, rn_type 
         return rn_fail(RN_ERR_ARGUMENT, "the shape is %s, but the model takes %s%s",
                        rn_shape_text(&array->shape).text, rn_shape_text(&inlet->shape).text,
                        rn_inlet_has_free_axis(inlet) ? " (-1 is any extent)" : "");
-    if (view->on_device && !view->dense)
-        return rn_fail(RN_ERR_ARGUMENT, "a tensor in device memory must be contiguous");
     return RN_OK;
 }
 

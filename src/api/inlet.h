@@ -2,6 +2,7 @@
 #ifndef RN_API_INLET_H
 #define RN_API_INLET_H
 
+#include "api/frame.h"
 #include "api/tensor.h"
 
 typedef struct {
@@ -14,7 +15,8 @@ typedef struct {
 typedef struct {
     const rn_port *port;
     bool has_shape;
-    rn_shape shape; /* that a tensor must have; -1 for any extent */
+    rn_shape shape;               /* that the model takes; -1 for any extent */
+    const rn_frame_format *frame; /* NULL, or what the caller gives in place of that */
 
     bool is_set;
     int count, capacity;

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/frame.h"
+
 #define MAX_THREADS 1024
 
 typedef struct {
@@ -80,6 +82,23 @@ static rn_status parse_pair(rn_options *options, void *field, const char *value)
     return strchr(value, '=') ? parse_name(options, field, value) : RN_ERR_ARGUMENT;
 }
 
+static rn_status parse_image(rn_options *options, void *field, const char *value)
+{
+    const char *equals = strrchr(value, '=');
+    return equals && rn_frame_format_named(equals + 1) ? parse_name(options, field, value)
+                                                       : RN_ERR_ARGUMENT;
+}
+
+static rn_status parse_channels(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    rn_channel_values values;
+    if (!rn_parse_channel_values(value, &values))
+        return RN_ERR_ARGUMENT;
+    *(rn_channel_values *)field = values;
+    return RN_OK;
+}
+
 static rn_status parse_shape(rn_options *options, void *field, const char *value)
 {
     (void)field;
@@ -139,6 +158,21 @@ static const option table[] = {
     {{"state", RN_OPTION_LIST, "OUTPUT=INPUT", "feed an output back to an input on the next run"},
      parse_pair,
      offsetof(rn_options, state)},
+    {{"image", RN_OPTION_LIST, "INPUT=rgb|bgr|rgba|bgra|nv12",
+      "take this input as a frame of any size, and fit it on the device"},
+     parse_image,
+     offsetof(rn_options, images)},
+    {{"mean", RN_OPTION_VALUE, "M[,M,M]",
+      "an image becomes (pixel - mean) / std, with pixels from 0 to 255"},
+     parse_channels,
+     offsetof(rn_options, recipe.mean)},
+    {{"std", RN_OPTION_VALUE, "S[,S,S]", "see mean"},
+     parse_channels,
+     offsetof(rn_options, recipe.std)},
+    {{"bgr", RN_OPTION_SWITCH, "true|false",
+      "the model takes an image's channels as blue, green, red"},
+     parse_switch,
+     offsetof(rn_options, recipe.bgr)},
     {{"inputs", RN_OPTION_LIST, "NAME", "make this tensor an input, and drop what leads to it"},
      parse_name,
      offsetof(rn_options, inputs)},
@@ -205,4 +239,9 @@ const rn_options *rn_options_or_defaults(const rn_options *options)
 {
     static const rn_options defaults = {0};
     return options ? options : &defaults;
+}
+
+rn_image_recipe rn_options_image_recipe(const rn_options *options)
+{
+    return rn_options_or_defaults(options)->recipe;
 }

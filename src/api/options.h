@@ -2,6 +2,7 @@
 #ifndef RN_API_OPTIONS_H
 #define RN_API_OPTIONS_H
 
+#include "api/image_fit.h"
 #include "base/arena.h"
 #include "graph/shape.h"
 #include "plan/backend.h"
@@ -16,7 +17,9 @@ struct rn_options {
     rn_settings settings; /* 0 threads stands for all usable cores */
     const char *cache_dir, *signature;
     rn_names inputs, outputs;
-    rn_names state; /* "OUTPUT=INPUT"; only the model can tell at which '=' to split */
+    rn_names state;  /* "OUTPUT=INPUT"; only the model can tell at which '=' to split */
+    rn_names images; /* "INPUT=FORMAT" */
+    rn_image_recipe recipe;
     rn_pinned_shape *shapes;
     size_t shape_count;
 };

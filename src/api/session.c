@@ -6,16 +6,30 @@
 
 #include "base/pool.h"
 
+static rn_value *lower_input(rn_builder *b, const rn_session *session, const rn_inlet *inlet,
+                             rn_value *given)
+{
+    if (!inlet->frame || rn_is_nothing(given))
+        return given;
+    rn_port wanted = *inlet->port;
+    wanted.rank = inlet->has_shape ? inlet->shape.rank : -1;
+    wanted.shape = inlet->shape.dims;
+    return rn_frame_lower(b, inlet->frame, given, session->model, &wanted, &session->recipe);
+}
+
 static void lower_model(rn_lowering *lowering, const void *context, rn_value *const *in,
                         rn_value **out)
 {
-    (void)context;
+    const rn_session *session = context;
     const rn_model *model = lowering->model;
+    rn_value **inputs = RN_NEW(&lowering->b, rn_value *, model->main.input_count);
+    for (int i = 0; i < model->main.input_count; i++)
+        inputs[i] = lower_input(&lowering->b, session, &session->inlets[i], in[i]);
     for (int i = 0; i < model->state_count; i++) {
         rn_value *held = in[model->main.input_count + i];
         lowering->state[i] = rn_is_nothing(held) ? NULL : held;
     }
-    rn_lower_graph(&lowering->b, &model->main, in, out);
+    rn_lower_graph(&lowering->b, &model->main, inputs, out);
     for (int i = 0; i < model->state_count; i++)
         out[model->main.output_count + i] = lowering->state[i];
 }
@@ -41,6 +55,7 @@ rn_status rn_session_start(rn_session *session, rn_device *device, rn_settings s
     rn_program_spec spec = {.engine = &session->engine,
                             .model = model,
                             .body = lower_model,
+                            .context = session,
                             .in_count = model->main.input_count + model->state_count,
                             .out_count = model->main.output_count + model->state_count};
     for (size_t i = 0; i < session->inlet_count; i++)
@@ -60,6 +75,22 @@ static rn_status pin_shapes(rn_session *session, const rn_options *options)
     return RN_OK;
 }
 
+static rn_status declare_frames(rn_session *session, const rn_options *options)
+{
+    session->recipe = options->recipe;
+    for (size_t i = 0; i < options->images.count; i++) {
+        const char *entry = options->images.items[i], *equals = strrchr(entry, '=');
+        const char *name = rn_arena_string(&session->arena, entry, (size_t)(equals - entry));
+        size_t index;
+        if (!name)
+            return RN_ERR_MEMORY;
+        if (rn_model_find_input(session->model, name, &index) != RN_OK)
+            return rn_fail_within(RN_ERR_ARGUMENT, "option 'image'");
+        session->inlets[index].frame = rn_frame_format_named(equals + 1);
+    }
+    return RN_OK;
+}
+
 /* Names may hold '=' too, so the pair is split wherever both halves are known. */
 static rn_status pair_state(rn_session *session, const char *pair, rn_memo *memo)
 {
@@ -70,8 +101,8 @@ static rn_status pair_state(rn_session *session, const char *pair, rn_memo *memo
         *split = '\0';
         if (rn_model_find_output(session->model, output, &memo->result) == RN_OK &&
             rn_model_find_input(session->model, split + 1, &memo->argument) == RN_OK) {
-            if (session->inlets[memo->argument].port->flags ||
-                session->outlets[memo->result].port->flags)
+            const rn_inlet *inlet = &session->inlets[memo->argument];
+            if (inlet->frame || inlet->port->flags || session->outlets[memo->result].port->flags)
                 return rn_fail(RN_ERR_ARGUMENT, "option 'state': '%s' must pair plain tensors",
                                pair);
             return RN_OK;
@@ -102,6 +133,7 @@ static rn_status make_ports(rn_session *session, const rn_options *options)
         session->outlets[session->outlet_count++].port = rn_model_output(session->model, i);
     for (size_t i = 0; i < slots; i++)
         session->memos[session->memo_count++] = (rn_memo){inputs + i, outputs + i};
+    RN_TRY(declare_frames(session, options));
     for (size_t i = 0; i < options->state.count; i++)
         RN_TRY(
             pair_state(session, options->state.items[i], &session->memos[session->memo_count++]));

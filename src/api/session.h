@@ -24,6 +24,8 @@ struct rn_session {
     rn_device *fallback;  /* the CPU, if we had to open it */
     bool is_choosing;     /* "auto" has yet to see the inputs' shapes */
 
+    rn_image_recipe recipe;
+
     rn_engine engine;
     rn_program *program;
     rn_inlet *inlets;

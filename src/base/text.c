@@ -2,6 +2,7 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,19 @@ void rn_text_add_ints(rn_text *text, const int64_t *values, int count)
     for (int i = 0; i < count; i++)
         rn_text_printf(text, i ? ",%" PRId64 : "%" PRId64, values[i]);
     rn_text_add(text, "]");
+}
+
+double rn_parse_number(const char *text, const char **end)
+{
+    char number[64] = {0}, *stop;
+    size_t length = strspn(text, " +-.0123456789eE");
+    memcpy(number, text, length < sizeof number ? length : 0);
+    char *point = strchr(number, '.');
+    if (point)
+        *point = *localeconv()->decimal_point;
+    double value = strtod(number, &stop);
+    *end = text + (stop - number);
+    return value;
 }
 
 const char *rn_text_string(const rn_text *text)

@@ -19,6 +19,9 @@ void rn_text_printf(rn_text *text, const char *format, ...) RN_PRINTF(2, 3);
 /* Adds "[1,2,3]". */
 void rn_text_add_ints(rn_text *text, const int64_t *values, int count);
 
+/* strtod, with a point for the decimal mark whatever the host program's locale. */
+double rn_parse_number(const char *text, const char **end);
+
 /* Never NULL; valid until the next write. */
 const char *rn_text_string(const rn_text *text);
 

@@ -41,12 +41,18 @@ static const rn_variant *const variants[] = {
 
 rn_status rn_variant_plan(rn_draft *draft, const rn_node *node)
 {
+    bool excluded = false;
     for (size_t i = 0; i < RN_COUNT_OF(variants); i++) {
         const rn_variant *variant = variants[i];
-        if (variant->op == node->op && (!variant->suits || variant->suits(draft, node)))
-            return variant->plan(draft, node);
+        if (variant->op != node->op || (variant->suits && !variant->suits(draft, node)))
+            continue;
+        rn_status status = variant->plan(draft, node);
+        if (!rn_draft_drop_excluded(draft))
+            return status;
+        excluded = true;
     }
-    return rn_fail(RN_ERR_UNSUPPORTED, "there is no GPU kernel for %s", node->op->name);
+    return rn_fail(RN_ERR_UNSUPPORTED, "there is no GPU kernel for %s%s", node->op->name,
+                   excluded ? " that the option 'exclude' leaves" : "");
 }
 
 int64_t rn_size_class(const rn_draft *draft, int64_t extent)
