@@ -34,15 +34,16 @@ static size_t scratch_bytes(const rn_node *node)
 static void softmax_lane(double *x, int64_t length, int64_t stride, bool logarithm)
 {
     int64_t end = length * stride;
-    double largest = -INFINITY, sum = 0;
+    double largest = -INFINITY, peaks = 0, rest = 0;
     for (int64_t i = 0; i < end; i += stride)
         largest = x[i] > largest ? x[i] : largest;
     for (int64_t i = 0; i < end; i += stride) {
-        double power = exp(x[i] - largest);
-        x[i] = logarithm ? x[i] - largest : power;
-        sum += power;
+        double shifted = x[i] - largest, power = exp(shifted);
+        x[i] = logarithm ? shifted : power;
+        *(shifted == 0 ? &peaks : &rest) += power;
     }
-    double log_sum = log(sum);
+    /* Added to 1, a small rest would be lost, and a likely class's logarithm would be 0. */
+    double sum = peaks + rest, log_sum = log1p(peaks - 1 + rest);
     for (int64_t i = 0; i < end; i += stride)
         x[i] = logarithm ? x[i] - log_sum : x[i] / sum;
 }

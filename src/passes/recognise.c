@@ -144,26 +144,49 @@ static rn_value *unflatten_norm(rn_builder *b, const rn_node *norm)
     return rn_reshape(b, rn_norm(b, rn_reshape(b, x, shape), &attrs), flat->shape);
 }
 
-/* e / sum(e) = softmax(x), where e = exp(x - max(x)). */
+/* If `sum` is sum(exp(d)) along one axis: the softmax that equals `result`. Otherwise NULL. Where d
+ * is not x - max(x), softmax differs only if the plain formula overflows. */
+static rn_value *softmax_with(rn_builder *b, rn_value *d, const rn_value *sum,
+                              const rn_value *result, bool log)
+{
+    rn_axes axes = 0;
+    const rn_value *powers = reduced(sum, RN_REDUCE_SUM, &axes);
+    const rn_node *power = powers ? rn_computed_by(powers, RN_EXPR_EXP) : NULL;
+    if (!power || power->in[0] != d)
+        return NULL;
+
+    rn_value *x = less_its_reduction(d, RN_REDUCE_MAX, axes);
+    x = x ? x : d;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axes == rn_axis(axis) && rn_same_form(x, result))
+            return rn_softmax(b, x, axis, log);
+    return NULL;
+}
+
+/* exp(d) / sum(exp(d)) = softmax(x), where d = x - max(x). */
 static rn_value *recognise_softmax(rn_builder *b, const rn_node *div)
 {
     if (!rn_computed_by(div->out[0], RN_EXPR_DIV))
         return NULL;
-    rn_axes axes = 0;
     const rn_node *power = rn_computed_by(div->in[0], RN_EXPR_EXP);
-    if (!power || reduced(div->in[1], RN_REDUCE_SUM, &axes) != div->in[0])
-        return NULL;
+    return power ? softmax_with(b, power->in[0], div->in[1], div->out[0], false) : NULL;
+}
 
-    rn_value *x = less_its_reduction(power->in[0], RN_REDUCE_MAX, axes);
-    x = x ? x : power->in[0]; /* softmax differs only where the plain formula overflows */
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (axes == rn_axis(axis) && rn_same_form(x, div->out[0]))
-            return rn_softmax(b, x, axis, false);
-    return NULL;
+/* d - log(sum(exp(d))) = log softmax(x), likewise. */
+static rn_value *recognise_log_softmax(rn_builder *b, const rn_node *sub)
+{
+    if (!rn_computed_by(sub->out[0], RN_EXPR_SUB))
+        return NULL;
+    const rn_node *log = rn_computed_by(sub->in[1], RN_EXPR_LOG);
+    return log ? softmax_with(b, sub->in[0], log->in[0], sub->out[0], true) : NULL;
 }
 
 const rn_rule rn_recognition_rules[] = {
-    {&rn_op_map, recognise_norm},    {&rn_op_map, recognise_distributed_norm},
-    {&rn_op_map, recognise_softmax}, {&rn_op_norm, recognise_centring},
-    {&rn_op_norm, unflatten_norm},   {0},
+    {&rn_op_map, recognise_norm},
+    {&rn_op_map, recognise_distributed_norm},
+    {&rn_op_map, recognise_softmax},
+    {&rn_op_map, recognise_log_softmax},
+    {&rn_op_norm, recognise_centring},
+    {&rn_op_norm, unflatten_norm},
+    {0},
 };
