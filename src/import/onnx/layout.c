@@ -198,6 +198,15 @@ static void lower_concat(rn_builder *b, const rn_source_node *node, rn_value **i
 
 /* ---- Padding ---- */
 
+/* A crop of more than the extent goes on into the constant at the other end. */
+static void limit_crop(rn_builder *b, int64_t *crop, int64_t *other, int64_t extent)
+{
+    if (*crop >= -extent)
+        return;
+    *other = rn_check_sum(b, *other, *crop + extent);
+    *crop = -extent;
+}
+
 static void lower_pad(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
     static const char *const names[] = {"constant", "edge", "reflect", "wrap", NULL};
@@ -211,6 +220,10 @@ static void lower_pad(rn_builder *b, const rn_source_node *node, rn_value **in, 
     for (int i = 0; i < count; i++) {
         pad.before[axes[i]] = amounts.at[i];
         pad.after[axes[i]] = amounts.at[count + i];
+        if (pad.mode == RN_PAD_CONSTANT) {
+            limit_crop(b, &pad.before[axes[i]], &pad.after[axes[i]], rn_dim(in[0], axes[i]));
+            limit_crop(b, &pad.after[axes[i]], &pad.before[axes[i]], rn_dim(in[0], axes[i]));
+        }
     }
 
     rn_value *fill = NULL;

@@ -6,7 +6,6 @@
 #include "ops/indexing.h"
 #include "ops/iota.h"
 #include "ops/map.h"
-#include "ops/pad.h"
 #include "ops/pool.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
@@ -205,21 +204,14 @@ static void lower_max_unpool(rn_builder *b, const rn_source_node *node, rn_value
             rn_check_sum(b, rn_check_product(b, shape.dims[2 + i] - 1, axis->stride),
                          axis->size - axis->before - axis->after);
     }
-    shape = rn_check_shape(b, shape.dims, shape.rank);
+    if (in[2])
+        rn_onnx_check_shape(b, in[2], "'output_shape'", RN_SHAPE(shape.rank));
+    shape = rn_check_shape(b, in[2] ? rn_read_ints(b, in[2]) : shape.dims, shape.rank);
     int64_t count = rn_count(in[0]);
     rn_value *zeros = rn_fill(b, in[0]->type, RN_SHAPE(rn_shape_count(&shape), 1), 0);
     rn_value *flat = rn_scatter(b, zeros, rn_reshape(b, in[1], RN_SHAPE(count)),
                                 rn_reshape(b, in[0], RN_SHAPE(count, 1)), RN_SCATTER_REPLACE);
-
-    /* The indices refer to the inferred shape even when a larger one is asked for. */
-    rn_pad_attrs pad = {.mode = RN_PAD_CONSTANT};
-    if (in[2]) {
-        rn_onnx_check_shape(b, in[2], "'output_shape'", RN_SHAPE(shape.rank));
-        rn_shape wanted = rn_check_shape(b, rn_read_ints(b, in[2]), shape.rank);
-        for (int axis = 0; axis < shape.rank; axis++)
-            pad.after[axis] = wanted.dims[axis] - shape.dims[axis];
-    }
-    out[0] = rn_pad(b, rn_reshape(b, flat, shape), &pad, NULL);
+    out[0] = rn_reshape(b, flat, shape);
 }
 
 /* Adds each column entry to its place in the image. Those in the padding go to a spare last row. */

@@ -83,6 +83,11 @@ static taps zero_outside(rn_builder *b, taps t, int64_t extent)
     return t;
 }
 
+static rn_value *for_all_channels(rn_builder *b, rn_value *x)
+{
+    return rn_unsqueeze(b, x, rn_axis(x->shape.rank));
+}
+
 typedef struct {
     rn_value *image;  /* [axes..., C] */
     const taps *axes; /* for all but the last */
@@ -97,8 +102,7 @@ static rn_value *sample_from(rn_builder *b, const sampler *s, int axis, rn_value
     if (axis == shape->rank - 1) {
         rn_shape rows = RN_SHAPE(rn_shape_product(shape, 0, axis), shape->dims[axis]);
         rn_value *pixels = rn_gather(b, rn_reshape(b, s->image, rows), position, 0, 0);
-        return weight ? rn_mul(b, pixels, rn_unsqueeze(b, weight, rn_axis(weight->shape.rank)))
-                      : pixels;
+        return weight ? rn_mul(b, pixels, for_all_channels(b, weight)) : pixels;
     }
     const taps *t = &s->axes[axis];
     double extent = (double)shape->dims[axis];
@@ -329,8 +333,7 @@ static void region_trip(rn_builder *b, const rn_source_node *node, rn_value *ind
     }
     rn_expr_op combine = takes_maximum(b, node) ? RN_EXPR_MAX : RN_EXPR_ADD;
     rn_value *total = rn_binary(b, combine, in[TOTAL], sample(b, in[IMAGE], axes, combine));
-    rn_value *counts =
-        rn_unsqueeze(b, rn_binary(b, RN_EXPR_AND, in_grid[0], in_grid[1]), rn_axis(3));
+    rn_value *counts = for_all_channels(b, rn_binary(b, RN_EXPR_AND, in_grid[0], in_grid[1]));
     out[1 + TOTAL] = rn_select(b, counts, total, in[TOTAL]);
 }
 
@@ -352,7 +355,7 @@ static rn_value *pool_regions(rn_builder *b, const rn_source_node *node, rn_valu
     rn_lower_loop(b, &(rn_loop){node, region_trip, trips, NULL, in, 1, REGION_INPUTS - 1}, &y);
 
     rn_value *samples = rn_mul(b, rn_clamp(b, in[GRID], 0, INFINITY), in[GRID + 1]);
-    samples = rn_unsqueeze(b, samples, rn_axis(samples->shape.rank));
+    samples = for_all_channels(b, samples);
     y = rn_onnx_keep_where(b, rn_less(b, rn_scalar_like(b, y, 0), samples),
                            maximum ? y : rn_div(b, y, samples), 0);
     return rn_onnx_channels_first(b, rn_cast(b, y, x->type));
