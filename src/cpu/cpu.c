@@ -1,13 +1,67 @@
 /* cpu.c: the CPU device. Its queue is the session's thread pool. */
 #include "cpu/cpu.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/pool.h"
+#include "cpu/drivers.h"
+#include "cpu/formula.h"
+#include "ops/concat.h"
+#include "ops/conv.h"
+#include "ops/copy.h"
+#include "ops/gather.h"
+#include "ops/map.h"
+#include "ops/matmul.h"
+#include "ops/norm.h"
+#include "ops/pad.h"
+#include "ops/pool.h"
+#include "ops/recurrent.h"
+#include "ops/reduce.h"
+#include "ops/resize.h"
+#include "ops/softmax.h"
 #include "plan/host.h"
-#include "plan/step.h"
 
-#define DESCRIPTION "the host's processor"
+static const struct {
+    const rn_op *op;
+    rn_cpu_driver *driver;
+    bool computes; /* else it moves elements of any type */
+} drivers[] = {
+    {&rn_op_conv, rn_cpu_conv, true},
+    {&rn_op_matmul, rn_cpu_matmul, true},
+    {&rn_op_map, rn_cpu_map, true},
+    {&rn_op_deconv, rn_cpu_deconv, true},
+    {&rn_op_pool, rn_cpu_pooling, true},
+    {&rn_op_reduce, rn_cpu_reduce, true},
+    {&rn_op_softmax, rn_cpu_softmax, true},
+    {&rn_op_norm, rn_cpu_norm, true},
+    {&rn_op_recurrent, rn_cpu_recurrent, true},
+    {&rn_op_resize, rn_cpu_resize, true},
+    {&rn_op_copy, rn_cpu_copy, false},
+    {&rn_op_concat, rn_cpu_concat, false},
+    {&rn_op_pad, rn_cpu_pad, false},
+    {&rn_op_gather, rn_cpu_gather, false},
+};
+
+static bool has_empty_input(const rn_node *node)
+{
+    for (int i = 0; i < node->in_count; i++)
+        if (node->in[i] && rn_count(node->in[i]) == 0)
+            return true;
+    return false;
+}
+
+static rn_status plan(rn_draft *draft, const rn_node *node)
+{
+    rn_cpu_draft d = {draft, node, ((const rn_cpu_device *)draft->device)->kernels,
+                      draft->settings->threads};
+    for (size_t i = 0; i < RN_COUNT_OF(drivers); i++)
+        if (drivers[i].op == node->op && !has_empty_input(node) &&
+            (!drivers[i].computes || rn_cpu_can_compute(node)) && drivers[i].driver(&d))
+            return draft->status;
+    return rn_draft_reference(draft, node);
+}
 
 static void close_device(rn_device *device)
 {
@@ -38,30 +92,58 @@ static const rn_backend backend = {
     .download = rn_host_download,
     .copy = rn_host_copy,
     .wait = rn_host_wait,
-    .plan = rn_draft_reference,
+    .plan = plan,
 };
+
+/* Uses the best kernels that the processor runs, or those that RUNNEL_CPU_ISA names. */
+static rn_status describe_device(rn_cpu_device *device)
+{
+    const char *wanted = getenv("RUNNEL_CPU_ISA");
+    const rn_cpu_kernels *best = rn_cpu_kernels_at(0), *named = NULL, *next;
+    for (int level = 0; (next = rn_cpu_kernels_at(level)); level++) {
+        best = next;
+        if (wanted && strcmp(wanted, next->name) == 0)
+            named = next;
+    }
+    if (wanted && *wanted && !named)
+        return rn_fail(RN_ERR_DEVICE,
+                       "RUNNEL_CPU_ISA is '%s', but this processor runs from 'plain' up to '%s'",
+                       wanted, best->name);
+
+    *device = (rn_cpu_device){{.backend = &backend,
+                               .name = "cpu",
+                               .is_host = true,
+                               .storage = RN_STORE_WIDE,
+                               .alignment = RN_HOST_ALIGNMENT,
+                               .max_buffer_bytes = SIZE_MAX / 2,
+                               .bytes_per_second = 2e10,
+                               .seconds_per_step = 2e-7},
+                              named ? named : best};
+    int cores = rn_usable_cores();
+    device->base.flops_per_second = 8e9 * device->kernels->lanes * cores;
+    snprintf(device->base.description, sizeof device->base.description, "%d core%s, %s kernels",
+             cores, cores == 1 ? "" : "s", device->kernels->name);
+    return RN_OK;
+}
 
 static rn_status list_devices(rn_device_visitor *visit, void *context)
 {
-    visit(context, 0, DESCRIPTION, false);
+    rn_cpu_device device;
+    RN_TRY(describe_device(&device));
+    visit(context, 0, device.base.description, false);
     return RN_OK;
 }
 
 static rn_status open_device(int index, const rn_device_options *options, rn_device **out)
 {
     (void)index, (void)options;
-    if (!(*out = malloc(sizeof **out)))
+    rn_cpu_device described;
+    RN_TRY(describe_device(&described));
+    rn_cpu_device *device = malloc(sizeof *device);
+    if (!device)
         return rn_out_of_memory();
-    **out = (rn_device){.backend = &backend,
-                        .name = "cpu",
-                        .description = DESCRIPTION,
-                        .is_host = true,
-                        .storage = RN_STORE_WIDE,
-                        .alignment = RN_HOST_ALIGNMENT,
-                        .max_buffer_bytes = SIZE_MAX / 2,
-                        .flops_per_second = 5e10,
-                        .bytes_per_second = 2e10,
-                        .seconds_per_step = 2e-7};
+    *device = described;
+    *out = &device->base;
     return RN_OK;
 }
 

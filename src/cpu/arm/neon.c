@@ -1,0 +1,148 @@
+/* neon.c: the kernels for 64-bit Arm. */
+#include "cpu/kernels.h"
+
+#ifdef __aarch64__
+
+#define ISA_NAME "neon"
+#define ISA_TABLE rn_neon_kernels
+#define LANES 4
+#define TILE_ROWS 6 /* 24 sums and 4 weights leave four of 32 registers */
+#define PANEL_VECTORS 4
+
+#include <arm_neon.h>
+
+#include "cpu/kernels/vector.h"
+
+INLINE vf vf_fma(vf a, vf b, vf c)
+{
+    return vfmaq_f32(c, a, b);
+}
+
+INLINE vf vf_min(vf a, vf b)
+{
+    return vminq_f32(a, b);
+}
+
+INLINE vf vf_max(vf a, vf b)
+{
+    return vmaxq_f32(a, b);
+}
+
+INLINE vf vf_at_least(vf x, vf low)
+{
+    return vf_max(x, low);
+}
+
+INLINE vf vf_at_most(vf x, vf high)
+{
+    return vf_min(x, high);
+}
+
+INLINE vf vf_round(vf x)
+{
+    return vrndnq_f32(x);
+}
+
+INLINE vf vf_floor(vf x)
+{
+    return vrndmq_f32(x);
+}
+
+INLINE vf vf_sqrt(vf x)
+{
+    return vsqrtq_f32(x);
+}
+
+INLINE vi vf_to_int(vf x)
+{
+    return vcvtq_s32_f32(x);
+}
+
+INLINE vi vi_select(vi mask, vi yes, vi no)
+{
+    return vbslq_s32((vu)mask, yes, no);
+}
+
+INLINE vi vi_min(vi a, vi b)
+{
+    return vminq_s32(a, b);
+}
+
+INLINE vi vi_max(vi a, vi b)
+{
+    return vmaxq_s32(a, b);
+}
+
+/* `a` holds one pair in every lane, and the split of `b` is shared by the rows of a tile. */
+INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
+{
+    int16x4_t pair = vget_low_s16((int16x8_t)a);
+    return vmlal_lane_s16(vmlal_lane_s16(sum, vmovn_s32(b), pair, 0), vshrn_n_s32(b, 16), pair, 1);
+}
+
+INLINE vi vi_mul_q31(vi a, vi b)
+{
+    return vqrdmulhq_s32(a, b);
+}
+
+/* The instruction rounds ties upward, so negative numbers that it will shift go down by one. */
+INLINE vi vi_shift_round(vi x, vi count)
+{
+    return vrshlq_s32(vqaddq_s32(x, (x & -count) >> 31), -count);
+}
+
+INLINE vi vi_load_part(const void *from, size_t count)
+{
+    vi x = vi_splat(0);
+    UNROLLED
+    for (size_t i = 0; i + 1 < LANES; i++)
+        if (i < count)
+            x[i] = vi_load_splat((const int32_t *)from + i)[0];
+    return x;
+}
+
+INLINE void vi_store_part(void *to, vi x, size_t count)
+{
+    if (count & 2)
+        memcpy(to, &x, 2 * sizeof(int32_t));
+    int32_t last = count & 2 ? x[2] : x[0];
+    if (count & 1)
+        memcpy((int32_t *)to + count - 1, &last, sizeof last);
+}
+
+INLINE vi vi_load_narrow(const void *from, rn_type type)
+{
+    if (type == RN_I8)
+        return vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)vi_load_splat(from)))));
+    if (type == RN_U8)
+        return (vi)vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8((uint8x16_t)vi_load_splat(from)))));
+    uint16x4_t halves = (uint16x4_t)vld1_u8(from);
+    if (type == RN_F16)
+        return (vi)vcvt_f32_f16((float16x4_t)halves);
+    return type == RN_I16 ? vmovl_s16((int16x4_t)halves) : (vi)vmovl_u16(halves);
+}
+
+INLINE void vi_store_narrow(void *to, vi x, rn_type type)
+{
+    uint8x8_t narrow = type == RN_F16 ? (uint8x8_t)vcvt_f16_f32((vf)x) : (uint8x8_t)vmovn_s32(x);
+    if (type == RN_I8 || type == RN_U8) {
+        narrow = vuzp1_u8(narrow, narrow);
+        memcpy(to, &narrow, LANES);
+    } else {
+        vst1_u8(to, narrow);
+    }
+}
+
+INLINE void vi_transpose(vi rows[LANES])
+{
+    int32x4x2_t even = vzipq_s32(rows[0], rows[2]), odd = vzipq_s32(rows[1], rows[3]);
+    UNROLLED
+    for (int i = 0; i < 2; i++) {
+        rows[2 * i] = vzip1q_s32(even.val[i], odd.val[i]);
+        rows[2 * i + 1] = vzip2q_s32(even.val[i], odd.val[i]);
+    }
+}
+
+#include "cpu/kernels/table.h"
+
+#endif

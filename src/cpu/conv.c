@@ -1,0 +1,146 @@
+/* conv.c: convolution as a product whose rows are windows of the input, read where they lie.
+ *
+ * The input is first copied if it needs padding, another type or another layout. Every window then
+ * has its taps at the same offsets. */
+#include "ops/conv.h"
+#include "cpu/drivers.h"
+#include "cpu/gemm.h"
+
+/* The part of the padded input that windows reach. False if that is mostly memory that no tap
+ * reads, as with a vast dilation. */
+static bool padded_shape(const rn_node *node, rn_shape *shape)
+{
+    enum { MAX_WASTE = 16, HARMLESS_ELEMENTS = 1 << 20 };
+    const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
+    *shape = node->in[0]->shape;
+    double count = (double)rn_dim(node->in[0], 0) * (double)rn_dim(node->in[0], -1);
+    double read = count * (double)rn_window_taps(window);
+    for (int k = 0; k < window->rank; k++) {
+        const rn_window_axis *axis = &window->axes[k];
+        int64_t outputs = rn_dim(node->out[0], k + 1);
+        shape->dims[k + 1] = rn_max_i64(shape->dims[k + 1] + axis->before,
+                                        (outputs - 1) * axis->stride + rn_window_span(axis));
+        count *= (double)shape->dims[k + 1];
+        read *= (double)outputs;
+    }
+    return count <= MAX_WASTE * (read + (double)rn_count(node->in[0])) + HARMLESS_ELEMENTS &&
+           count <= (double)RN_MAX_ELEMENTS;
+}
+
+static void clear_padding(rn_cpu_draft *d, rn_cpu_view *inner, const rn_shape *padded)
+{
+    const rn_window *window = &((const rn_conv_attrs *)d->node->attrs)->window;
+    const rn_cpu_view zeros = {RN_NO_OPERAND, inner->type};
+    rn_shape side = *padded;
+    for (int k = 1; k <= window->rank; k++) {
+        int64_t before = window->axes[k - 1].before, extent = rn_dim(d->node->in[0], k);
+        side.dims[k] = before;
+        rn_cpu_move(d, &side, inner, &zeros, 0);
+        inner->offset += before * inner->strides[k];
+
+        rn_cpu_view after = *inner;
+        after.offset += extent * after.strides[k];
+        side.dims[k] = padded->dims[k] - before - extent;
+        rn_cpu_move(d, &side, &after, &zeros, 0);
+        side.dims[k] = extent;
+    }
+}
+
+static rn_cpu_view read_padded(rn_cpu_draft *d, const rn_shape *padded)
+{
+    rn_value *x = d->node->in[0];
+    int32_t zero = ((const rn_conv_attrs *)d->node->attrs)->x_zero;
+    if (rn_shape_equal(padded, &x->shape))
+        return rn_cpu_read_rows(d, x, padded->rank - 1, zero);
+
+    rn_cpu_view from = rn_type_is_float(x->type)
+                           ? rn_cpu_read_through(d, x)
+                           : rn_cpu_dense(rn_draft_read(d->draft, x), x->type, &x->shape);
+    rn_cpu_view whole = rn_cpu_rows_scratch(d, x->type, padded), inner = whole;
+    clear_padding(d, &inner, padded);
+    rn_cpu_move(d, &x->shape, &inner, &from, zero);
+    return whole;
+}
+
+/* Makes the rows of a view dense along its last two axes, so that neighbouring taps are one run. */
+static rn_cpu_view join_taps(rn_cpu_draft *d, rn_cpu_view view, const rn_shape *shape)
+{
+    int last = shape->rank - 1;
+    bool backwards = false;
+    for (int k = 0; k < last; k++)
+        backwards |= view.strides[k] < 0;
+    if (view.strides[last - 1] == shape->dims[last] && !backwards)
+        return view;
+    rn_cpu_view dense = rn_cpu_rows_scratch(d, view.type, shape);
+    rn_cpu_move(d, shape, &dense, &view, 0);
+    return dense;
+}
+
+static const ptrdiff_t *list_runs(rn_cpu_draft *d, const rn_cpu_view *x, int axes, int64_t count)
+{
+    const rn_window *window = &((const rn_conv_attrs *)d->node->attrs)->window;
+    rn_walk taps = {{axes}};
+    for (int k = 0; k < axes; k++) {
+        taps.shape.dims[k] = window->axes[k].size;
+        taps.strides[k] =
+            window->axes[k].size > 1 ? window->axes[k].dilation * x->strides[k + 1] : 0;
+    }
+    ptrdiff_t *runs = rn_draft_alloc(d->draft, (size_t)count * sizeof *runs);
+    for (int64_t i = 0; i < count && runs; i++)
+        runs[i] = rn_cpu_offset(&taps, i) * (int64_t)rn_type_size(x->type);
+    return runs;
+}
+
+static rn_walk walk_windows(const rn_node *node, const rn_cpu_view *x)
+{
+    const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
+    rn_shape outputs = node->out[0]->shape;
+    outputs.rank--;
+    int64_t strides[RN_MAX_RANK] = {x->strides[0]};
+    for (int k = 1; k < outputs.rank; k++)
+        strides[k] = outputs.dims[k] > 1 ? x->strides[k] * window->axes[k - 1].stride : 0;
+    return rn_walk_strided(&outputs, strides);
+}
+
+bool rn_cpu_conv(rn_cpu_draft *d)
+{
+    const rn_node *node = d->node;
+    const rn_conv_attrs *attrs = node->attrs;
+    if (!rn_cpu_can_multiply(node, attrs->x_zero, attrs->weight_zero, attrs->sum_type))
+        return false;
+    if (rn_cpu_depthwise(d) || rn_cpu_winograd(d))
+        return true;
+    rn_shape padded;
+    if (!padded_shape(node, &padded))
+        return false;
+
+    rn_value *weights = node->in[1];
+    const rn_window_axis *last = &attrs->window.axes[attrs->window.rank - 1];
+    int64_t taps = rn_window_taps(&attrs->window), channels = rn_dim(weights, -1);
+    int64_t joined = attrs->groups == 1 && last->dilation == 1 ? last->size : 1;
+    int64_t columns = rn_dim(weights, 0) / attrs->groups;
+    rn_cpu_begin(d, taps == 1 ? "gemm" : "window gemm");
+
+    rn_cpu_view stored = rn_cpu_read_weights(d, weights);
+    rn_cpu_matrices matrices = {.matrices = rn_cpu_line(attrs->groups, columns * taps * channels),
+                                .columns = columns,
+                                .column_stride = taps * channels,
+                                .run_count = taps / joined,
+                                .run_length = joined * channels,
+                                .row_stride = 1,
+                                .zero = attrs->weight_zero};
+    rn_cpu_view x = read_padded(d, &padded);
+    if (taps > 1)
+        x = join_taps(d, x, &padded);
+    rn_cpu_gemm gemm = {.operand = x.operand,
+                        .offset = x.offset,
+                        .batches = rn_cpu_line(attrs->groups, channels),
+                        .rows = walk_windows(node, &x),
+                        .matrices = rn_cpu_line(attrs->groups, 1),
+                        .side_by_side = true};
+    gemm.runs = list_runs(d, &x, attrs->window.rank - (joined > 1), matrices.run_count);
+    gemm.panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
+    gemm.epilogue = rn_cpu_plan_epilogue(d);
+    rn_cpu_add_gemm(d, &gemm);
+    return true;
+}

@@ -1,0 +1,342 @@
+/* depthwise.c: depthwise convolution over one or two axes.
+ *
+ * A thread takes a patch of the output and a block of channels, and slides a ring of padded input
+ * rows down it. The rows are copied from the input, or computed on the spot where a pointwise
+ * convolution makes that input, which then never reaches memory. Bytes become floats, in which
+ * their sums are exact. */
+#include <string.h>
+
+#include "cpu/drivers.h"
+#include "cpu/gemm.h"
+#include "ops/conv.h"
+
+enum {
+    BLOCK = RN_DEPTHWISE_CHANNELS,
+    PIXEL_BYTES = BLOCK * RN_WORD,
+    BATCH_PIXELS = RN_CPU_BUFFER_WORDS / BLOCK, /* outputs of one call of the kernel, at most */
+    BATCH_BYTES = 24 << 10,                     /* its new input rows should stay in L1 */
+    MAX_RING_ROWS = 256,
+    MAX_RING_BYTES = 4 << 20,
+    BAND_ROWS = 28,
+    POINTWISE_ROWS = 240,
+};
+
+/* One spatial axis, cut into parts. */
+typedef struct {
+    rn_window_axis window;
+    int64_t inputs, outputs;
+    int64_t part, parts;
+} cut_axis;
+
+typedef struct {
+    cut_axis y, x;
+    int64_t channels, blocks;
+    int64_t batch_rows, ring_rows, ring_pixels;
+    rn_cpu_private ring;
+    int weights;
+    rn_cpu_epilogue epilogue;
+
+    int source;
+    int64_t source_channels, source_size;
+    rn_mover *convert; /* NULL with a pointwise convolution */
+    int32_t zero;
+    rn_cpu_panels pointwise;
+    rn_cpu_epilogue pointwise_epilogue;
+} depthwise_state;
+
+typedef struct {
+    const depthwise_state *s;
+    const rn_cpu_range *range;
+    float *ring; /* `ring_rows` rows, and one of zeros */
+    int64_t image, channel, channels;
+    int64_t x, width;               /* in the output */
+    int64_t source_x, source_width; /* the input pixels that exist */
+    int64_t left;                   /* pixels of padding before them */
+} patch;
+
+static int64_t reach(const cut_axis *axis, int64_t outputs)
+{
+    return (outputs - 1) * axis->window.stride + rn_window_span(&axis->window);
+}
+
+static float *ring_row(const patch *p, int64_t slot)
+{
+    return p->ring + slot * p->s->ring_pixels * BLOCK;
+}
+
+static void place_patch(patch *p, int64_t part)
+{
+    const depthwise_state *s = p->s;
+    p->x = part * s->x.part;
+    p->width = rn_min_i64(s->x.part, s->x.outputs - p->x);
+    int64_t start = p->x * s->x.window.stride - s->x.window.before, needed = reach(&s->x, p->width);
+    p->left = rn_clamp_i64(-start, 0, needed);
+    p->source_x = rn_clamp_i64(start, 0, s->x.inputs);
+    p->source_width = rn_clamp_i64(start + needed, 0, s->x.inputs) - p->source_x;
+
+    /* Lanes beyond the last channel are never stored, but stale bits in them could be slow. */
+    int64_t kept = s->channels % p->range->kernels->lanes ? 0 : p->source_width;
+    for (int64_t slot = 0; slot < s->ring_rows; slot++) {
+        memset(ring_row(p, slot), 0, (size_t)p->left * PIXEL_BYTES);
+        memset(ring_row(p, slot) + (p->left + kept) * BLOCK, 0,
+               (size_t)(s->ring_pixels - p->left - kept) * PIXEL_BYTES);
+    }
+    memset(ring_row(p, s->ring_rows), 0, (size_t)s->ring_pixels * PIXEL_BYTES);
+}
+
+static const char *source_row(const patch *p, int64_t y)
+{
+    const depthwise_state *s = p->s;
+    int64_t pixel = (p->image * s->y.inputs + y) * s->x.inputs + p->source_x;
+    return (const char *)rn_cpu_at(p->range, s->source) +
+           pixel * s->source_channels * s->source_size;
+}
+
+static void compute_rows(const patch *p, int64_t first, int64_t end)
+{
+    static const ptrdiff_t single_run = 0;
+    const depthwise_state *s = p->s;
+    const char *rows[POINTWISE_ROWS];
+    void *out_rows[POINTWISE_ROWS];
+    const float *bias = rn_cpu_at(p->range, s->pointwise_epilogue.bias);
+    int64_t upcoming = rn_min_i64(s->channels - p->channel - p->channels, BLOCK);
+    rn_gemm_job job = {.rows = rows,
+                       .runs = &single_run,
+                       .run_count = 1,
+                       .depth = s->source_channels,
+                       .panels = rn_cpu_panel(&s->pointwise, p->range, 0, p->channel),
+                       .columns = p->channels,
+                       .upcoming_bytes = upcoming * s->source_channels * RN_WORD,
+                       .sink = {.bias = bias ? bias + p->channel : NULL,
+                                .low = s->pointwise_epilogue.low,
+                                .high = s->pointwise_epilogue.high},
+                       .out_rows = out_rows};
+    size_t count = 0;
+    for (int64_t y = first; y < end; y++) {
+        const char *from = source_row(p, y);
+        float *to = ring_row(p, y % s->ring_rows) + p->left * BLOCK;
+        for (int64_t x = 0; x < p->source_width; x++) {
+            rows[count] = from + x * s->source_channels * RN_WORD;
+            out_rows[count++] = to + x * BLOCK;
+            if (count == POINTWISE_ROWS || (y == end - 1 && x == p->source_width - 1)) {
+                job.row_count = count, count = 0;
+                p->range->kernels->gemm[false](&job);
+            }
+        }
+    }
+}
+
+static void fill_rows(const patch *p, int64_t first, int64_t end)
+{
+    const depthwise_state *s = p->s;
+    if (!s->convert)
+        compute_rows(p, first, end);
+    for (int64_t y = first; y < end && s->convert && p->source_width > 0; y++)
+        s->convert(&(rn_move_job){ring_row(p, y % s->ring_rows) + p->left * BLOCK, BLOCK,
+                                  source_row(p, y) + p->channel * s->source_size, s->channels,
+                                  p->source_width, p->channels, s->zero});
+}
+
+static rn_sweep sweep(const cut_axis *axis, int64_t outputs)
+{
+    return (rn_sweep){outputs, axis->window.size, axis->window.stride, axis->window.dilation};
+}
+
+static void convolve_band(const patch *p, int64_t first, int64_t end)
+{
+    const depthwise_state *s = p->s;
+    const float *rows[MAX_RING_ROWS];
+    const float *weights = rn_cpu_at(p->range, s->weights);
+    rn_cpu_buffer buffer;
+    rn_depthwise_job job = {.rows = rows,
+                            .x = sweep(&s->x, p->width),
+                            .channels = p->channels,
+                            .weights = weights + p->channel * s->y.window.size * s->x.window.size,
+                            .integer = s->source_size == 1};
+    for (int64_t y = first, filled = 0; y < end; y += s->batch_rows) {
+        int64_t height = rn_min_i64(s->batch_rows, end - y), needed = reach(&s->y, height);
+        int64_t top = y * s->y.window.stride - s->y.window.before;
+        fill_rows(p, rn_max_i64(filled, top), rn_min_i64(top + needed, s->y.inputs));
+        filled = rn_max_i64(top + needed, 0);
+        for (int64_t i = 0, slot = rn_max_i64(top, 0) % s->ring_rows; i < needed; i++) {
+            bool exists = top + i >= 0 && top + i < s->y.inputs;
+            rows[i] = ring_row(p, exists ? slot : s->ring_rows);
+            if (exists && ++slot == s->ring_rows)
+                slot = 0;
+        }
+        rn_cpu_block block = {(p->image * s->y.outputs + y) * s->x.outputs + p->x,
+                              height * p->width, p->channel, p->channels};
+        job.y = sweep(&s->y, height);
+        job.sink = rn_cpu_sink(&s->epilogue, p->range, block, &buffer);
+        p->range->kernels->depthwise(&job);
+        rn_cpu_finish_block(&s->epilogue, p->range, block, &buffer);
+    }
+}
+
+static void convolve_patches(const void *state, const rn_cpu_range *range)
+{
+    const depthwise_state *s = state;
+    patch p = {s, range, rn_cpu_own(range, s->ring), .x = -1};
+    for (int64_t item = range->first; item < range->end; item++) {
+        int64_t place = item / s->blocks, part = place % s->x.parts, band = place / s->x.parts;
+        if (p.x != part * s->x.part)
+            place_patch(&p, part);
+        p.image = band / s->y.parts;
+        p.channel = item % s->blocks * BLOCK;
+        p.channels = rn_min_i64(BLOCK, s->channels - p.channel);
+        int64_t y = band % s->y.parts * s->y.part;
+        convolve_band(&p, y, rn_min_i64(y + s->y.part, s->y.outputs));
+    }
+}
+
+typedef struct {
+    rn_type type;
+    int64_t channels, taps;
+    int32_t zero;
+} weight_packer;
+
+static void pack_block(const void *state, const void *source, void *packed, int64_t block)
+{
+    const weight_packer *w = state;
+    float *to = packed;
+    for (int64_t t = 0; t < w->taps; t++)
+        for (int64_t c = block * BLOCK; c < (block + 1) * BLOCK; c++)
+            *to++ = c < w->channels
+                        ? (float)(rn_load_float(w->type, source, c * w->taps + t) - w->zero)
+                        : 0;
+}
+
+static int pack_weights(rn_cpu_draft *d, const depthwise_state *s, int32_t zero)
+{
+    rn_value *weights = d->node->in[1];
+    rn_cpu_view stored = rn_cpu_read_weights(d, weights);
+    weight_packer w = {stored.type, s->channels, s->y.window.size * s->x.window.size, zero};
+    char layout[RN_CPU_LAYOUT_BYTES];
+    rn_cpu_name_layout(layout, "depthwise", (int64_t[]){w.channels, zero}, 2);
+    return rn_cpu_pack(d, &(rn_cpu_packing){layout, stored.operand,
+                                            weights->constant ? weights : NULL, s->blocks,
+                                            w.taps * PIXEL_BYTES, pack_block, &w, sizeof w});
+}
+
+/* The convolution that makes the node's input, if its pixels are worth computing row by row. */
+static const rn_node *pointwise_producer(const rn_node *node, depthwise_state *s)
+{
+    enum { MAX_SPAN = 8 }; /* patches overlap by this much, which is then computed twice */
+    const rn_node *conv = rn_made_by(node->in[0], &rn_op_conv);
+    if (!conv || !rn_used_once(node->in[0]) || node->in[0]->constant ||
+        rn_dim(node->in[0], -1) != s->channels || reach(&s->y, 1) > MAX_SPAN ||
+        reach(&s->x, 1) > MAX_SPAN || !rn_cpu_can_compute(conv) || rn_count(conv->in[0]) == 0 ||
+        !rn_cpu_only_clamps(conv, &s->pointwise_epilogue.low, &s->pointwise_epilogue.high))
+        return NULL;
+    const rn_conv_attrs *attrs = conv->attrs;
+    for (int k = 0; k < attrs->window.rank; k++) {
+        const rn_window_axis *axis = &attrs->window.axes[k];
+        if (axis->size != 1 || axis->stride != 1 || axis->before || axis->after)
+            return NULL;
+    }
+    return attrs->groups == 1 ? conv : NULL;
+}
+
+static void read_pointwise(rn_cpu_draft *d, depthwise_state *s, const rn_node *conv)
+{
+    rn_draft_claim(d->draft, conv);
+    s->source = rn_cpu_read_words(d, conv->in[0]);
+    s->source_channels = rn_dim(conv->in[0], -1);
+    s->source_size = RN_WORD;
+    s->pointwise = rn_cpu_pack_rows_as_columns(d, conv->in[1], 0, s->channels);
+    s->pointwise_epilogue.bias = rn_cpu_read_words(d, conv->in[2]);
+}
+
+/* With a multiplier, each channel of the input is first repeated. */
+static void read_input(rn_cpu_draft *d, depthwise_state *s)
+{
+    rn_value *x = d->node->in[0];
+    rn_type type = rn_type_is_float(x->type) ? RN_F32 : x->type;
+    s->source = type == RN_F32 ? rn_cpu_read_words(d, x) : rn_draft_read(d->draft, x);
+    s->source_channels = s->channels;
+    s->source_size = (int64_t)rn_type_size(type);
+    s->convert = d->kernels->convert[type][RN_F32];
+    rn_shape repeated = RN_SHAPE(rn_count(x), s->channels / rn_dim(x, -1));
+    if (repeated.dims[1] > 1) {
+        rn_cpu_view from = {s->source, type, 0, {1, 0}};
+        s->source = rn_cpu_scratch(d, rn_shape_count(&repeated) * s->source_size);
+        rn_cpu_view to = rn_cpu_dense(s->source, type, &repeated);
+        rn_cpu_move(d, &repeated, &to, &from, 0);
+    }
+}
+
+static cut_axis axis_of(const rn_node *node, int k)
+{
+    if (k < 0)
+        return (cut_axis){{1, 1, 1}, 1, 1};
+    return (cut_axis){((const rn_conv_attrs *)node->attrs)->window.axes[k],
+                      rn_dim(node->in[0], k + 1), rn_dim(node->out[0], k + 1)};
+}
+
+/* False if the ring would be too large. */
+static bool size_ring(depthwise_state *s)
+{
+    enum { STRIP = 8 };
+    s->x.part = rn_min_i64(rn_cpu_even_part(s->x.outputs, BATCH_PIXELS, STRIP), s->x.outputs);
+    s->x.parts = rn_ceil_div(s->x.outputs, s->x.part);
+    s->ring_pixels = reach(&s->x, s->x.part + RN_DEPTHWISE_SLACK);
+    if (s->ring_pixels > MAX_RING_BYTES / PIXEL_BYTES)
+        return false;
+    int64_t fitting = BATCH_BYTES / (s->ring_pixels * PIXEL_BYTES * s->y.window.stride);
+    int64_t most = s->x.parts > 1 ? 1 : rn_min_i64(fitting, BATCH_PIXELS / s->x.part);
+    s->batch_rows = rn_cpu_even_part(s->y.outputs, most, 1);
+    s->ring_rows = reach(&s->y, s->batch_rows);
+    return s->ring_rows <= MAX_RING_ROWS &&
+           s->ring_rows * s->ring_pixels <= MAX_RING_BYTES / PIXEL_BYTES;
+}
+
+static int64_t largest_step(rn_type type, int32_t zero)
+{
+    return rn_max_i64(rn_type_max(type) - zero, zero - rn_type_min(type));
+}
+
+static bool sums_are_exact(const rn_node *node, int64_t taps)
+{
+    const rn_conv_attrs *attrs = node->attrs;
+    const int64_t exact = 1 << 24;
+    return rn_type_is_float(node->in[0]->type) ||
+           taps <= exact / largest_step(node->in[0]->type, attrs->x_zero) /
+                       largest_step(node->in[1]->type, attrs->weight_zero);
+}
+
+bool rn_cpu_depthwise(rn_cpu_draft *d)
+{
+    const rn_node *node = d->node;
+    const rn_conv_attrs *attrs = node->attrs;
+    int rank = attrs->window.rank;
+    int64_t taps = rn_window_taps(&attrs->window), images = rn_dim(node->out[0], 0);
+    if (attrs->groups == 1 || rn_dim(node->in[1], -1) != 1 || rank > 2 ||
+        !sums_are_exact(node, taps))
+        return false;
+    depthwise_state s = {axis_of(node, rank - 2), axis_of(node, rank - 1), rn_dim(node->out[0], -1),
+                         .zero = attrs->x_zero};
+    s.blocks = rn_ceil_div(s.channels, BLOCK);
+    if (!size_ring(&s))
+        return false;
+
+    const rn_node *pointwise = pointwise_producer(node, &s);
+    rn_cpu_begin(d, pointwise ? "gemm into depthwise" : "depthwise");
+    if (pointwise)
+        read_pointwise(d, &s, pointwise);
+    else
+        read_input(d, &s);
+    s.weights = pack_weights(d, &s, attrs->weight_zero);
+    s.epilogue = rn_cpu_plan_epilogue(d);
+    s.ring = rn_cpu_private_scratch(d, (s.ring_rows + 1) * s.ring_pixels * PIXEL_BYTES);
+
+    double cycles =
+        (d->step->info.flops / 4 + 2 * (double)rn_count(node->in[0])) / d->kernels->lanes;
+    int threads = rn_cpu_threads_for(d, cycles);
+    int64_t per_band = images * s.x.parts * s.blocks, bands = rn_ceil_div(s.y.outputs, BAND_ROWS);
+    if (bands > 1 || per_band < 4 * threads)
+        bands = rn_round_up(bands, threads);
+    s.y.part = rn_ceil_div(s.y.outputs, bands);
+    s.y.parts = rn_ceil_div(s.y.outputs, s.y.part);
+    rn_cpu_phase(d, convolve_patches, &s, sizeof s, per_band * s.y.parts, cycles);
+    return true;
+}

@@ -1,0 +1,20 @@
+/* drivers.h: the operators that have a fast step.
+ *
+ * A driver returns false, having drafted nothing, to leave its node to the reference kernel. It is
+ * never given empty inputs. Those that compute are only given types that rn_cpu_can_compute
+ * accepts. */
+#ifndef RN_CPU_DRIVERS_H
+#define RN_CPU_DRIVERS_H
+
+#include "cpu/draft.h"
+
+typedef bool rn_cpu_driver(rn_cpu_draft *d);
+
+rn_cpu_driver rn_cpu_concat, rn_cpu_copy, rn_cpu_gather, rn_cpu_pad, rn_cpu_resize;
+rn_cpu_driver rn_cpu_map, rn_cpu_norm, rn_cpu_pooling, rn_cpu_reduce, rn_cpu_softmax;
+rn_cpu_driver rn_cpu_conv, rn_cpu_deconv, rn_cpu_matmul, rn_cpu_recurrent;
+
+/* Special cases that rn_cpu_conv tries first. */
+rn_cpu_driver rn_cpu_depthwise, rn_cpu_winograd;
+
+#endif

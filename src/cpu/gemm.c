@@ -1,0 +1,154 @@
+/* gemm.c: cuts products into blocks that suit the caches and the threads.
+ *
+ * A block of rows stays in L2 while blocks of panels pass by, each fetched during the one before.
+ * Where the panels outweigh the rows, each thread gets its own section of them. */
+#include "cpu/gemm.h"
+
+enum {
+    MAX_BLOCK_ROWS = 256,
+    MIN_BLOCK_ROWS = 64, /* enough work on a panel to hide its way from memory */
+    ROW_BLOCK_BYTES = 256 << 10,
+    PANEL_BLOCK_BYTES = 32 << 10,
+    BLOCKS_PER_THREAD = 4,
+    LONE_ROW_PANELS = 4, /* that the kernel takes at once */
+};
+
+typedef struct {
+    rn_cpu_gemm gemm;
+    int64_t row_count, block_rows, block_columns;
+    int64_t row_blocks, section_blocks, sections;
+} gemm_state;
+
+static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cpu_block block,
+                      const char **rows)
+{
+    int64_t step = walk->strides[walk->shape.rank - 1] * size;
+    for (int64_t i = 0; i < block.rows;) {
+        const char *first = base + rn_cpu_offset(walk, block.row + i) * size;
+        int64_t count = rn_cpu_run_length(walk, block.row + i, block.rows - i);
+        for (int64_t k = 0; k < count; k++)
+            rows[i++] = first + k * step;
+    }
+}
+
+static void multiply_blocks(const void *state, const rn_cpu_range *range)
+{
+    static const ptrdiff_t single_run = 0;
+    const gemm_state *s = state;
+    const rn_cpu_gemm *g = &s->gemm;
+    const int64_t size = g->panels.integer ? sizeof(int16_t) : sizeof(float);
+    const char *rows[MAX_BLOCK_ROWS];
+    rn_cpu_buffer buffer;
+    rn_gemm_job job = {.rows = rows,
+                       .runs = g->runs ? g->runs : &single_run,
+                       .run_count = g->panels.run_count,
+                       .depth = g->panels.depth};
+
+    for (int64_t item = range->first; item < range->end; item++) {
+        int64_t within = item % s->section_blocks, sweep = item / s->section_blocks;
+        int64_t section = sweep / s->row_blocks % s->sections;
+        int64_t batch = sweep / s->row_blocks / s->sections;
+        rn_cpu_block block = {.row = sweep % s->row_blocks * s->block_rows,
+                              .column = (section * s->section_blocks + within) * s->block_columns};
+        int64_t columns_left = g->panels.columns - block.column;
+        if (columns_left <= 0)
+            continue;
+        block.rows = rn_min_i64(s->block_rows, s->row_count - block.row);
+        block.columns = rn_min_i64(s->block_columns, columns_left);
+        if (within == 0 || item == range->first) {
+            int64_t offset = g->offset + rn_cpu_offset(&g->batches, batch);
+            find_rows(&g->rows, (const char *)rn_cpu_at(range, g->operand) + offset * size, size,
+                      block, rows);
+        }
+        job.row_count = block.rows;
+        job.columns = block.columns;
+        job.panels =
+            rn_cpu_panel(&g->panels, range, rn_cpu_offset(&g->matrices, batch), block.column);
+        int64_t upcoming = rn_min_i64(columns_left - block.columns, s->block_columns);
+        job.upcoming_bytes = upcoming / range->kernels->panel_columns * g->panels.panel_bytes;
+
+        if (g->side_by_side)
+            block.column += batch * g->panels.columns;
+        else
+            block.row += batch * s->row_count;
+        job.sink = rn_cpu_sink(&g->epilogue, range, block, &buffer);
+        range->kernels->gemm[g->panels.integer](&job);
+        rn_cpu_finish_block(&g->epilogue, range, block, &buffer);
+    }
+}
+
+static void choose_blocks(const rn_cpu_kernels *kernels, gemm_state *s, int64_t batches,
+                          int threads)
+{
+    const rn_cpu_panels *panels = &s->gemm.panels;
+    const int64_t width = kernels->panel_columns, row_bytes = panels->panel_bytes / width;
+    int64_t granule = s->row_count == 1 ? LONE_ROW_PANELS * width : width;
+    int64_t max_columns = PANEL_BLOCK_BYTES / row_bytes;
+    int64_t max_rows =
+        rn_clamp_i64(ROW_BLOCK_BYTES / (panels->depth * RN_WORD), MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
+    int64_t wanted = threads == 1 ? 1 : rn_ceil_div(threads * BLOCKS_PER_THREAD, batches);
+    bool by_columns = panels->columns > s->row_count;
+    if (by_columns)
+        max_columns = rn_min_i64(max_columns, rn_ceil_div(panels->columns, wanted));
+    else if (threads > 1)
+        max_rows =
+            rn_ceil_div(s->row_count, rn_round_up(rn_ceil_div(s->row_count, max_rows), threads));
+    bool buffered = rn_cpu_is_buffered(&s->gemm.epilogue);
+    if (buffered)
+        max_columns = rn_min_i64(max_columns, RN_CPU_BUFFER_WORDS / (4 * kernels->tile_rows));
+    s->block_columns = rn_cpu_even_part(panels->columns, max_columns, granule);
+
+    int64_t column_blocks = rn_ceil_div(panels->columns, s->block_columns);
+    max_rows = rn_min_i64(max_rows, rn_ceil_div(s->row_count, rn_ceil_div(wanted, column_blocks)));
+    max_rows = rn_min_i64(rn_round_up(max_rows, kernels->tile_rows), MAX_BLOCK_ROWS);
+    if (buffered)
+        max_rows = rn_min_i64(max_rows, RN_CPU_BUFFER_WORDS / s->block_columns);
+    s->block_rows = rn_cpu_even_part(s->row_count, max_rows, kernels->tile_rows);
+    s->row_blocks = rn_ceil_div(s->row_count, s->block_rows);
+    s->sections = by_columns && batches == 1 ? rn_min_i64(threads, column_blocks) : 1;
+    s->section_blocks = rn_ceil_div(column_blocks, s->sections);
+}
+
+void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
+{
+    enum { LEAST_ROWS = 4 }; /* with fewer, the time goes to reading the panels */
+    gemm_state s = {*gemm, rn_shape_count(&gemm->rows.shape)};
+    const rn_cpu_panels *panels = &gemm->panels;
+    int64_t batches = rn_shape_count(&gemm->batches.shape);
+    double per_element = (double)(panels->run_count * panels->depth) / (2 * d->kernels->lanes) +
+                         (gemm->epilogue.formula ? gemm->epilogue.formula->cycles : 0.25);
+    double cycles = per_element * (double)batches * (double)rn_max_i64(s.row_count, LEAST_ROWS) *
+                    (double)rn_round_up(panels->columns, d->kernels->lanes);
+    choose_blocks(d->kernels, &s, batches, rn_cpu_threads_for(d, cycles));
+    rn_cpu_phase(d, multiply_blocks, &s, sizeof s,
+                 batches * s.sections * s.row_blocks * s.section_blocks, cycles);
+}
+
+rn_cpu_view rn_cpu_rows_scratch(rn_cpu_draft *d, rn_type type, const rn_shape *shape)
+{
+    type = rn_type_is_float(type) ? RN_F32 : RN_I16;
+    int64_t bytes = (rn_shape_count(shape) + 1) * (int64_t)rn_type_size(type);
+    return rn_cpu_dense(rn_cpu_scratch(d, bytes), type, shape);
+}
+
+rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis, int32_t zero)
+{
+    rn_shape shape = value->shape;
+    rn_cpu_view view;
+    if (rn_type_is_float(value->type)) {
+        view = rn_cpu_read_through(d, value);
+    } else {
+        rn_cpu_view bytes = rn_cpu_dense(rn_draft_read(d->draft, value), value->type, &shape);
+        view = rn_cpu_rows_scratch(d, value->type, &shape);
+        rn_cpu_move(d, &shape, &view, &bytes, zero);
+    }
+    int last = shape.rank - 1;
+    int64_t stride = view.strides[axis];
+    view.strides[axis] = view.strides[last], view.strides[last] = stride;
+    shape.dims[axis] = rn_dim(value, last), shape.dims[last] = rn_dim(value, axis);
+    if (stride == 1 || shape.dims[last] == 1)
+        return view;
+    rn_cpu_view dense = rn_cpu_rows_scratch(d, view.type, &shape);
+    rn_cpu_move(d, &shape, &dense, &view, 0);
+    return dense;
+}

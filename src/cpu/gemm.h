@@ -1,0 +1,31 @@
+/* gemm.h: the phase that matmul, conv and deconv share: a batch of products of rows and panels. */
+#ifndef RN_CPU_GEMM_H
+#define RN_CPU_GEMM_H
+
+#include "cpu/epilogue.h"
+#include "cpu/panels.h"
+
+typedef struct {
+    /* The left side: float32, or int16 for integer panels, with a spare element at the end. */
+    int operand;
+    int64_t offset;
+    rn_walk batches, rows;
+    const ptrdiff_t *runs; /* as in rn_gemm_job; NULL for a single run */
+
+    rn_cpu_panels panels;
+    rn_walk matrices; /* which matrix of the panels each batch uses */
+
+    rn_cpu_epilogue epilogue;
+    bool side_by_side; /* the batches' results are neighbouring columns, not rows */
+} rn_cpu_gemm;
+
+void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm);
+
+/* Reads the left side of a product in its working type, with `zero` subtracted, and with `axis`
+ * dense and last. */
+rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis, int32_t zero);
+
+/* Dense scratch memory for a left side that comes from elements of `type`. */
+rn_cpu_view rn_cpu_rows_scratch(rn_cpu_draft *d, rn_type type, const rn_shape *shape);
+
+#endif

@@ -1,0 +1,197 @@
+/* kernels.h: the table of micro-kernels, which is all that the drivers know of an instruction set.
+ *
+ * Each body in kernels/ is written once over a thin vector layer (kernels/vector.h), and compiled
+ * once for each instruction set. Kernels need only element alignment and touch no byte outside
+ * their operands. An output's value never depends on where it lies in a job, so the split of work
+ * between threads does not show in results.
+ *
+ * A word is a float or an int32. A pitch is the distance between rows, in elements. */
+#ifndef RN_CPU_KERNELS_H
+#define RN_CPU_KERNELS_H
+
+#include "graph/expr.h"
+
+#define RN_WORD 4
+#define RN_MAX_LANES 16
+
+/* Where a matrix of sums goes: out = clamp(sum + bias + addend). All are words of one type.
+ * Integers take only the bias. */
+typedef struct {
+    void *out;
+    ptrdiff_t pitch;
+    const void *bias;    /* one for each column, or NULL */
+    const float *addend; /* or NULL; may be `out` itself */
+    ptrdiff_t addend_pitch;
+    float low, high; /* not NaN; a NaN sum stays */
+} rn_sink;
+
+/* The product of rows and panels. A row is `run_count` runs of `depth` words, each at its own byte
+ * offset from the row's address. A panel is [run_count * depth][panel_columns] words, and panels
+ * follow each other. For integers each word is a pair of int16, and sums wrap in int32. */
+typedef struct {
+    const char *const *rows;
+    size_t row_count;
+    const ptrdiff_t *runs;
+    size_t run_count, depth;
+    const void *panels;
+    size_t columns;
+    size_t upcoming_bytes; /* that follow the last panel, and are worth fetching meanwhile */
+    rn_sink sink;
+    void *const *out_rows; /* if not NULL, the address of each row of results */
+} rn_gemm_job;
+
+/* A depthwise convolution of up to RN_DEPTHWISE_CHANNELS channels over rows that are already
+ * padded. Each pixel of a row is that many floats, and RN_DEPTHWISE_SLACK * stride more pixels can
+ * be read after the last. The sink has a row for each output pixel. */
+#define RN_DEPTHWISE_CHANNELS 32
+#define RN_DEPTHWISE_SLACK 3
+typedef struct {
+    size_t outputs, size, stride, dilation;
+} rn_sweep;
+typedef struct {
+    const float *const *rows;
+    rn_sweep y, x;
+    size_t channels;
+    const float *weights; /* [y.size][x.size][RN_DEPTHWISE_CHANNELS] */
+    bool integer;         /* sums are whole numbers, and go to the sink as int32 */
+    rn_sink sink;
+} rn_depthwise_job;
+
+/* Winograd's F(m x m, 3 x 3), for m = 2 or 4, evaluates polynomials at 0, infinity and these
+ * points with either sign. They lose about a quarter of the precision that 1 and 2 would. */
+#define RN_WINOGRAD_NEAR 0.625f
+#define RN_WINOGRAD_FAR 1.5f
+
+/* Transforms a tile of (m + 2)^2 pixels into as many rows, `pitch` apart. A NULL pixel is zeros.
+ * `channels` is rounded up to whole vectors in the output. */
+typedef void rn_winograd_input(float *out, size_t pitch, const float *const *pixels,
+                               size_t channels);
+
+/* Transforms (m + 2)^2 rows of whole vectors back into the first `height` x `width` pixels of a
+ * tile. The sink has a row for each pixel of an image that is `image_width` wide. */
+typedef struct {
+    const float *in;
+    size_t pitch, channels;
+    size_t height, width, image_width;
+    rn_sink sink;
+} rn_winograd_tile;
+
+/* Moves a matrix. Conversions between integers wrap, and floats round to nearest even. */
+typedef struct {
+    void *to;
+    ptrdiff_t to_pitch;
+    const void *from;
+    ptrdiff_t from_pitch;
+    size_t rows, columns; /* of the source */
+    int32_t zero;         /* subtracted from an 8-bit source */
+} rn_move_job;
+typedef void rn_mover(const rn_move_job *job);
+#define RN_MOVER_TYPES (RN_I32 + 1)
+
+/* Turns dense int32 sums into bytes: clamp(scaled + zero, low, high), where `scaled` is
+ * RN_EXPR_RESCALE or, without shifts, the sum times a float and rounded. */
+typedef struct {
+    const void *values;
+    bool per_column; /* else there is one for all */
+} rn_column_words;
+typedef struct {
+    uint8_t *out;
+    ptrdiff_t pitch;
+    const int32_t *sums;
+    size_t rows, columns;
+    rn_column_words multipliers, shifts;
+    int32_t zero, low, high;
+} rn_requantize_job;
+
+/* Elementwise work on words, in whole groups: `count` is rounded up. Narrow integers are held as
+ * int32, and bools as 0 or 1. The output may be an argument. */
+#define RN_GROUP 32
+typedef struct {
+    const void *data;
+    size_t step; /* bytes from one group to the next: 0 repeats the first */
+} rn_lanes;
+typedef void rn_lanewise(void *out, const rn_lanes *args, size_t count);
+
+/* Operations beyond those of expressions, which make up casts and common pairs of terms. */
+enum {
+    RN_LANE_CLAMP = RN_EXPR_OP_COUNT, /* min(max(a, b), c), where b and c are not NaN */
+    RN_LANE_MUL_ADD,                  /* a * b + c, rounded twice */
+    RN_LANE_CONVERT,                  /* to the other kind of word, as RN_EXPR_CAST */
+    RN_LANE_NARROW, /* floats round to float16; integers sign-extend all but their top b bits */
+    RN_LANE_OP_COUNT
+};
+
+typedef enum { RN_FOLD_SUM, RN_FOLD_MIN, RN_FOLD_MAX, RN_FOLD_COUNT } rn_fold_kind;
+
+/* Combines a non-empty grid of rows of words, column by column. */
+typedef struct {
+    void *out;
+    const void *in;
+    size_t counts[2];
+    ptrdiff_t pitches[2];
+    size_t columns;
+    float divisor; /* of float sums */
+} rn_fold_job;
+
+/* `count` lines of `length` floats each. Rows are dense. Columns lie side by side, with their
+ * elements `pitch` apart in both tensors. */
+typedef struct {
+    float *out;
+    const float *in;
+    size_t count, length, pitch;
+    bool log;      /* for softmax */
+    bool centered; /* for norms, as are the rest */
+    float epsilon;
+    size_t group; /* this many neighbouring columns share their statistics, and divide `count` */
+} rn_lines_job;
+
+/* One step of one row of a recurrent cell; see ops/recurrent.h. Gates are `size` apart. */
+typedef struct {
+    const float *p, *q;
+    const float *reset_bias; /* or NULL */
+    float *hidden, *cell;
+    size_t size;
+    float cell_limit;
+    bool reset_applied; /* a GRU's third q already comes from r * h */
+} rn_cell_job;
+
+/* Pairs are indexed by whether the words are integers. An entry is NULL where it has no meaning or
+ * no vector form. */
+typedef struct {
+    const char *name;
+    int lanes, tile_rows, panel_columns;
+
+    void (*gemm[2])(const rn_gemm_job *job);
+    void (*depthwise)(const rn_depthwise_job *job);
+    rn_winograd_input *winograd_input[2]; /* for m = 2 and 4 */
+    void (*winograd_output[2])(const rn_winograd_tile *tile);
+    void (*requantize)(const rn_requantize_job *job);
+
+    rn_mover *convert[RN_MOVER_TYPES][RN_MOVER_TYPES]; /* [from][to] */
+    rn_mover *transpose;                               /* of words */
+    rn_lanewise *lanewise[2][RN_LANE_OP_COUNT];        /* by the type of the last argument */
+
+    void (*fold_columns[2][RN_FOLD_COUNT])(const rn_fold_job *job);
+    void (*fold_row[2][RN_FOLD_COUNT])(void *out, const void *in, size_t count); /* count > 0 */
+
+    /* out = the sum over t of weights[t] times row positions[t] of a dense matrix. */
+    void (*blend)(float *out, const float *in, size_t columns, const int32_t *positions,
+                  const float *weights, size_t taps);
+
+    void (*softmax_rows)(const rn_lines_job *job), (*softmax_columns)(const rn_lines_job *job);
+    void (*norm_rows)(const rn_lines_job *job), (*norm_columns)(const rn_lines_job *job);
+
+    void (*lstm)(const rn_cell_job *job), (*gru)(const rn_cell_job *job);
+    void (*rnn_tanh)(const rn_cell_job *job), (*rnn_relu)(const rn_cell_job *job);
+    void (*gru_reset)(const rn_cell_job *job); /* cell = r * h */
+} rn_cpu_kernels;
+
+/* The most columns that a norm's group may have. */
+#define RN_MAX_NORM_GROUP 256
+
+extern const rn_cpu_kernels rn_plain_kernels, rn_avx2_kernels, rn_neon_kernels;
+
+/* The tables that this processor can run, from plain C upwards; NULL after the last. */
+const rn_cpu_kernels *rn_cpu_kernels_at(int level);
+
+#endif

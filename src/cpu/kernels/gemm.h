@@ -1,0 +1,182 @@
+/* gemm.h: the product of rows and panels, a tile of sums in registers at a time.
+ *
+ * Integers are multiplied as int16 into int32, so nothing saturates. */
+#ifndef RN_CPU_KERNELS_GEMM_H
+#define RN_CPU_KERNELS_GEMM_H
+
+#include "cpu/kernels/sink.h"
+
+enum {
+    PANEL_COLUMNS = PANEL_VECTORS * LANES,
+    PANEL_STEP = PANEL_COLUMNS * RN_WORD,
+    WIDE_VECTORS = 8, /* a lone row takes several panels at once, to hide the latency of a sum */
+    BUSY_ROWS = 4,    /* fewer rows than this wait for their sums */
+    STEPS_PER_FETCH = 2,
+    GEMM_UNROLL = 4,
+    FETCH_BYTES = 64,
+};
+
+typedef vi tile_sums[WIDE_VECTORS][TILE_ROWS];
+
+/* Brings the next job's panels into the cache, spread evenly over this one. */
+typedef struct {
+    const char *next;
+    size_t step;
+} fetcher;
+
+INLINE size_t panel_bytes(const rn_gemm_job *job)
+{
+    return job->run_count * job->depth * PANEL_STEP;
+}
+
+INLINE void multiply_step(tile_sums sums, const char *const *a, size_t offset, const char *b,
+                          size_t next_panel, int rows, int vectors, bool integer)
+{
+    vi weights[WIDE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        weights[v] = vi_load(b + v / PANEL_VECTORS * next_panel + v % PANEL_VECTORS * sizeof(vi));
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        vi x = vi_load_splat(a[r] + offset);
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[v][r] = integer ? vi_dot_pairs(x, weights[v], sums[v][r])
+                                 : (vi)vf_fma((vf)x, (vf)weights[v], (vf)sums[v][r]);
+    }
+}
+
+static __attribute__((noinline)) void store_edge(const rn_gemm_job *job, const vi *sums, int rows,
+                                                 size_t row, size_t column, bool integer)
+{
+    rn_sink sink = job->sink;
+    for (int r = 0; r < rows && column < job->columns; r++) {
+        if (job->out_rows)
+            sink.out = job->out_rows[row + r], sink.pitch = 0;
+        sink_vectors(&sink, sums + r, 1, row + r, column, job->columns - column, integer);
+    }
+}
+
+INLINE void store_tile(const rn_gemm_job *job, tile_sums sums, size_t row, size_t column, int rows,
+                       int vectors, bool integer)
+{
+    if (job->columns - column < (size_t)vectors * LANES) {
+        tile_sums spilled;
+        UNROLLED
+        for (int i = 0; i < vectors * rows; i++)
+            spilled[i / rows][i % rows] = sums[i / rows][i % rows];
+        for (int v = 0; v < vectors; v++)
+            store_edge(job, spilled[v], rows, row, column + v * LANES, integer);
+        return;
+    }
+    const rn_sink sink = job->sink;
+    void *const *out_rows = job->out_rows;
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        int32_t *out = out_rows ? out_rows[row + r] : sink_row(&sink, row + r);
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            size_t at = column + v * LANES;
+            vi bias = sink_bias(&sink, at, LANES);
+            vi_store(out + at, sink_value(&sink, sums[v][r], bias, row + r, at, LANES, integer));
+        }
+    }
+}
+
+INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, size_t column,
+                          int rows, int vectors, bool integer)
+{
+    tile_sums sums;
+    UNROLLED
+    for (int i = 0; i < vectors * rows; i++)
+        sums[i / rows][i % rows] = vi_splat(0);
+
+    const size_t next_panel = panel_bytes(job), run_bytes = job->depth * RN_WORD;
+    const char *b = (const char *)job->panels + column / PANEL_COLUMNS * next_panel;
+    const char *a[TILE_ROWS];
+    UNROLLED
+    for (int r = 0; r < rows; r++)
+        a[r] = job->rows[row + r];
+
+    fetcher ahead = *fetch;
+    for (size_t run = 0; run < job->run_count; run++) {
+        size_t offset = (size_t)job->runs[run], end = offset + run_bytes;
+        for (; offset + GEMM_UNROLL * RN_WORD <= end; offset += GEMM_UNROLL * RN_WORD) {
+            UNROLLED
+            for (int k = 0; k < GEMM_UNROLL; k++, b += PANEL_STEP) {
+                if (k % STEPS_PER_FETCH == 0 && rows > 1)
+                    __builtin_prefetch(ahead.next, 0, 2), ahead.next += ahead.step;
+                multiply_step(sums, a, offset + k * RN_WORD, b, next_panel, rows, vectors, integer);
+            }
+        }
+        for (; offset < end; offset += RN_WORD, b += PANEL_STEP)
+            multiply_step(sums, a, offset, b, next_panel, rows, vectors, integer);
+    }
+    fetch->next = ahead.next;
+    store_tile(job, sums, row, column, rows, vectors, integer);
+}
+
+INLINE void multiply_rows(const rn_gemm_job *job, fetcher *fetch, size_t row, int rows,
+                          bool integer)
+{
+    size_t column = 0;
+    for (; rows == 1 && column + WIDE_VECTORS * LANES <= job->columns;
+         column += WIDE_VECTORS * LANES)
+        multiply_tile(job, fetch, row, column, 1, WIDE_VECTORS, integer);
+    for (; column + PANEL_COLUMNS / 2 < job->columns; column += PANEL_COLUMNS)
+        multiply_tile(job, fetch, row, column, rows, PANEL_VECTORS, integer);
+    if (column < job->columns)
+        multiply_tile(job, fetch, row, column, rows, PANEL_VECTORS / 2, integer);
+}
+
+/* Each height of tile is a function of its own, which keeps register allocation simple. */
+typedef void rows_multiplier(const rn_gemm_job *job, fetcher *fetch, size_t row);
+
+#define ROWS_MULTIPLIERS(rows)                                                               \
+    static void multiply_floats_##rows(const rn_gemm_job *job, fetcher *fetch, size_t row)   \
+    {                                                                                        \
+        multiply_rows(job, fetch, row, rows, false);                                         \
+    }                                                                                        \
+    static void multiply_integers_##rows(const rn_gemm_job *job, fetcher *fetch, size_t row) \
+    {                                                                                        \
+        multiply_rows(job, fetch, row, rows, true);                                          \
+    }
+#define ROWS_ENTRY(rows) {multiply_floats_##rows, multiply_integers_##rows},
+
+#if TILE_ROWS == 2
+#define FOR_EACH_HEIGHT(X) X(1) X(2)
+#elif TILE_ROWS == 6
+#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#endif
+
+FOR_EACH_HEIGHT(ROWS_MULTIPLIERS)
+
+static void multiply(const rn_gemm_job *job, bool integer)
+{
+    static rows_multiplier *const by_height[TILE_ROWS][2] = {FOR_EACH_HEIGHT(ROWS_ENTRY)};
+    size_t bytes = (job->columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS * panel_bytes(job);
+    fetcher fetch = {job->panels};
+    if (job->upcoming_bytes) {
+        size_t tiles = (job->row_count + TILE_ROWS - 1) / TILE_ROWS;
+        size_t fetches = tiles * bytes / (PANEL_STEP * STEPS_PER_FETCH) + 1;
+        fetch = (fetcher){fetch.next + bytes, least(job->upcoming_bytes / fetches, FETCH_BYTES)};
+    }
+    for (size_t row = 0, rows; row < job->row_count; row += rows) {
+        size_t left = job->row_count - row;
+        bool share = left > TILE_ROWS && left < TILE_ROWS + BUSY_ROWS;
+        rows = least(share ? (left + 1) / 2 : left, TILE_ROWS);
+        by_height[rows - 1][integer](job, &fetch, row);
+    }
+}
+
+static void gemm_floats(const rn_gemm_job *job)
+{
+    multiply(job, false);
+}
+
+static void gemm_integers(const rn_gemm_job *job)
+{
+    multiply(job, true);
+}
+
+#endif

@@ -1,0 +1,113 @@
+/* math.h: transcendental functions on vectors.
+ *
+ * Each is within 4 units in the last place (a relative error of 4.8e-7) over all floats, except
+ * that a result below 1e-37 in magnitude is only within that much. NaN and infinities behave as in
+ * libm. The polynomials are minimax fits for relative error. */
+#ifndef RN_CPU_KERNELS_MATH_H
+#define RN_CPU_KERNELS_MATH_H
+
+#include <float.h>
+
+#include "cpu/kernels/vector.h"
+
+enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
+
+/* ln 2 in two parts, of which the first has so few bits that its multiples are exact. */
+#define LN2_HIGH 0.693359375f
+#define LN2_LOW (-2.12194440e-4f)
+
+/* Below this, e^x is not a normal float. */
+#define EXP_UNDERFLOW (-87.3f)
+
+/* Coefficients run from the highest power down. */
+INLINE vf polynomial(vf x, const float *coefficients, int count)
+{
+    vf sum = vf_splat(coefficients[0]);
+    UNROLLED
+    for (int i = 1; i < count; i++)
+        sum = vf_fma(sum, x, vf_splat(coefficients[i]));
+    return sum;
+}
+
+INLINE vf power_of_two(vi n)
+{
+    return (vf)(((vu)n + EXPONENT_BIAS) << FRACTION_BITS);
+}
+
+/* Splits e^x into 2^n * (1 + result). */
+INLINE vf split_exp(vf x, vi *n)
+{
+    static const float series[] = {0.00138825097f, 0.00836658012f, 0.0416672006f, 0.166665435f,
+                                   0.49999997f};
+    const vf rounder = vf_splat(0x1.8p23f); /* adding it leaves a whole number in the low bits */
+    vf shifted = vf_fma(x, vf_splat(1.44269504f), rounder), whole = shifted - rounder;
+    *n = (vi)((vu)shifted - (vu)rounder);
+    vf rest = vf_fma(whole, vf_splat(-LN2_LOW), vf_fma(whole, vf_splat(-LN2_HIGH), x));
+    return vf_fma(rest * rest, polynomial(rest, series, RN_COUNT_OF(series)), rest);
+}
+
+INLINE vf vf_exp(vf x)
+{
+    vi n;
+    vf fraction = split_exp(vf_clamp(x, vf_splat(-105), vf_splat(89)), &n);
+    /* In two steps, the scaling underflows and overflows where it should. */
+    vf first = power_of_two(n >> 1);
+    return vf_fma(fraction, first, first) * power_of_two((vi)((vu)n - (vu)(n >> 1)));
+}
+
+/* For x <= 0. Flushes to zero, which spares processors their slow path for subnormals. */
+INLINE vf vf_exp_falling(vf x)
+{
+    vi n;
+    vf fraction = split_exp(vf_at_least(x, vf_splat(EXP_UNDERFLOW)), &n);
+    vf scale = (vf)((vi)power_of_two(n) & ~(x < EXP_UNDERFLOW));
+    return vf_fma(fraction, scale, scale);
+}
+
+/* e^x - 1, for x in [EXP_UNDERFLOW, 0]. */
+INLINE vf vf_expm1_falling(vf x)
+{
+    vi n;
+    vf fraction = split_exp(x, &n), scale = power_of_two(n);
+    return vf_fma(fraction, scale, scale - 1);
+}
+
+INLINE vf vf_sigmoid(vf x)
+{
+    vf e = vf_exp_falling(-vf_abs(x));
+    return vf_select(x < 0, e, vf_splat(1)) / (e + 1);
+}
+
+INLINE vf vf_tanh(vf x)
+{
+    vf e = vf_expm1_falling(vf_at_least(vf_abs(x) * -2, vf_splat(EXP_UNDERFLOW)));
+    return vf_copy_sign(e / (e + 2), x);
+}
+
+/* erf(x) = 1 - e^(x * p(x)), which rounds to 1 from 4 on. */
+INLINE vf vf_erf(vf x)
+{
+    static const float p[] = {-4.07079096e-05f, 0.000381000544f, -0.00125174632f, -0.000205716467f,
+                              0.0193217155f,    -0.102814414f,   -0.636616468f,   -1.12837923f};
+    vf size = vf_at_most(vf_abs(x), vf_splat(4));
+    return vf_copy_sign(vf_expm1_falling(size * polynomial(size, p, RN_COUNT_OF(p))), x);
+}
+
+/* x = 2^n * m with m near 1, and log(m) = 2 atanh((m - 1) / (m + 1)). */
+INLINE vf vf_log(vf x)
+{
+    static const float series[] = {2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3};
+    vi subnormal = x < FLT_MIN;
+    vu bits = (vu)vf_select(subnormal, x * 0x1p23f, x);
+    vi n = (vi)(bits - (vu)vf_splat(0.70710678f)) >> FRACTION_BITS;
+    vf m = (vf)(bits - ((vu)n << FRACTION_BITS));
+    vf whole = vi_to_float(n - (subnormal & FRACTION_BITS));
+
+    vf s = (m - 1) / (m + 1), square = s * s;
+    vf small = vf_fma(s * square, polynomial(square, series, RN_COUNT_OF(series)), whole * LN2_LOW);
+    vf result = vf_fma(whole, vf_splat(LN2_HIGH), s + s + small);
+    vf special = vf_select(x == 0, vf_splat(-INFINITY), vf_select(x < 0, vf_splat(NAN), x));
+    return vf_select((x > 0) & (x < INFINITY), result, special);
+}
+
+#endif

@@ -1,0 +1,161 @@
+/* normalize.h: softmax and norms, along rows or down columns. */
+#ifndef RN_CPU_KERNELS_NORMALIZE_H
+#define RN_CPU_KERNELS_NORMALIZE_H
+
+#include "cpu/kernels/fold.h"
+#include "cpu/kernels/math.h"
+
+/* A sequence of vectors: pieces of one row, or one piece of many rows. */
+typedef struct {
+    float *out;
+    const float *in;
+    size_t vectors, step;
+    size_t width, last_width;
+} strand;
+
+INLINE strand row_strand(const rn_lines_job *job, size_t row)
+{
+    size_t vectors = (job->length + LANES - 1) / LANES, first = row * job->length;
+    size_t last_width = job->length - (vectors - 1) * LANES;
+    return (strand){job->out + first, job->in + first, vectors, LANES, LANES, last_width};
+}
+
+INLINE strand column_strand(const rn_lines_job *job, size_t column, size_t end)
+{
+    size_t width = least(end - column, LANES);
+    return (strand){job->out + column, job->in + column, job->length, job->pitch, width, width};
+}
+
+typedef enum { DIFFERENCE, SQUARE, EXPONENTIAL } summand;
+
+/* Exponentials are also stored. Lanes beyond the width give zero. */
+INLINE vf summand_at(strand l, size_t i, size_t width, vf center, summand kind)
+{
+    vf x = vf_load_some(l.in + i * l.step, width) - center;
+    if (kind == SQUARE)
+        x *= x;
+    if (kind == EXPONENTIAL)
+        vf_store_some(l.out + i * l.step, x = vf_exp_falling(x), width);
+    return width < LANES ? (vf)((vi)x & vi_first(width)) : x;
+}
+
+/* Sums a function of each element's distance from `center`, lane by lane. */
+INLINE vf sum_strand(strand l, vf center, summand kind)
+{
+    vf total = summand_at(l, l.vectors - 1, l.last_width, center, kind);
+    for (size_t i = 0; i + 1 < l.vectors;) {
+        vf part = vf_splat(0);
+        for (size_t end = least(i + FOLD_CHUNK, l.vectors - 1); i < end; i++)
+            part += summand_at(l, i, l.width, center, kind);
+        total += part;
+    }
+    return total;
+}
+
+/* out = (from - center) * scale + offset */
+INLINE void adjust_strand(strand l, const float *from, vf center, vf scale, vf offset)
+{
+    for (size_t i = 0; i < l.vectors; i++) {
+        size_t width = i + 1 < l.vectors ? l.width : l.last_width;
+        vf x = vf_load_some(from + i * l.step, width) - center;
+        vf_store_some(l.out + i * l.step, vf_fma(x, scale, offset), width);
+    }
+}
+
+INLINE vf sum_lanes(vf x)
+{
+    return (vf)combine_lanes((vi)x, RN_FOLD_SUM, false);
+}
+
+INLINE void finish_softmax(strand l, vf largest, vf total, bool log)
+{
+    if (log)
+        adjust_strand(l, l.in, largest, vf_splat(1), -vf_log(total));
+    else
+        adjust_strand(l, l.out, vf_splat(0), 1 / total, vf_splat(0));
+}
+
+static void softmax_rows(const rn_lines_job *job)
+{
+    for (size_t row = 0; row < job->count; row++) {
+        strand l = row_strand(job, row);
+        vf largest = (vf)fold_row(l.in, job->length, RN_FOLD_MAX, false);
+        finish_softmax(l, largest, sum_lanes(sum_strand(l, largest, EXPONENTIAL)), job->log);
+    }
+}
+
+static void softmax_columns(const rn_lines_job *job)
+{
+    for (size_t column = 0; column < job->count; column += LANES) {
+        strand l = column_strand(job, column, job->count);
+        vf largest = vf_splat(-INFINITY);
+        for (size_t i = 0; i < l.vectors; i++)
+            largest = vf_max(largest, vf_load_some(l.in + i * l.step, l.width));
+        finish_softmax(l, largest, sum_strand(l, largest, EXPONENTIAL), job->log);
+    }
+}
+
+/* A mean is found as a distance from the first element, so that a large offset costs no precision.
+ */
+INLINE vf pivot_of(vf first)
+{
+    return (vf)((vi)first & (vf_abs(first) < INFINITY));
+}
+
+static void norm_rows(const rn_lines_job *job)
+{
+    const float length = (float)job->length;
+    for (size_t row = 0; row < job->count; row++) {
+        strand l = row_strand(job, row);
+        vf mean = vf_splat(0);
+        if (job->centered) {
+            vf pivot = pivot_of(vf_splat(l.in[0]));
+            mean = pivot + sum_lanes(sum_strand(l, pivot, DIFFERENCE)) / length;
+        }
+        vf variance = sum_lanes(sum_strand(l, mean, SQUARE)) / length;
+        adjust_strand(l, l.in, mean, 1 / vf_sqrt(variance + job->epsilon), vf_splat(0));
+    }
+}
+
+/* Replaces each column's number with the mean of its group's. */
+static void share_in_groups(float *numbers, size_t count, size_t group)
+{
+    for (size_t first = 0; first < count && group > 1; first += group) {
+        double sum = 0;
+        for (size_t i = first; i < first + group; i++)
+            sum += numbers[i];
+        for (size_t i = first; i < first + group; i++)
+            numbers[i] = (float)(sum / (double)group);
+    }
+}
+
+static void norm_groups(const rn_lines_job *job, size_t first, size_t end)
+{
+    float means[RN_MAX_NORM_GROUP] = {0}, variances[RN_MAX_NORM_GROUP] = {0};
+    const float length = (float)job->length;
+    for (size_t i = 0; first + i < end && job->centered; i += LANES) {
+        strand l = column_strand(job, first + i, end);
+        vf pivot = pivot_of(vf_load_some(l.in, l.width));
+        vf_store(means + i, pivot + sum_strand(l, pivot, DIFFERENCE) / length);
+    }
+    share_in_groups(means, end - first, job->group);
+    for (size_t i = 0; first + i < end; i += LANES) {
+        strand l = column_strand(job, first + i, end);
+        vf_store(variances + i, sum_strand(l, vf_load(means + i), SQUARE) / length);
+    }
+    share_in_groups(variances, end - first, job->group);
+    for (size_t i = 0; first + i < end; i += LANES) {
+        strand l = column_strand(job, first + i, end);
+        vf scale = 1 / vf_sqrt(vf_load(variances + i) + job->epsilon);
+        adjust_strand(l, l.in, vf_load(means + i), scale, vf_splat(0));
+    }
+}
+
+static void norm_columns(const rn_lines_job *job)
+{
+    size_t step = RN_MAX_NORM_GROUP / job->group * job->group;
+    for (size_t first = 0; first < job->count; first += step)
+        norm_groups(job, first, least(first + step, job->count));
+}
+
+#endif

@@ -1,0 +1,41 @@
+/* table.h: compiles every kernel for the including file's vectors, into the table ISA_TABLE. */
+#ifndef RN_CPU_KERNELS_TABLE_H
+#define RN_CPU_KERNELS_TABLE_H
+
+#include "cpu/kernels/cells.h"
+#include "cpu/kernels/depthwise.h"
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/lanewise.h"
+#include "cpu/kernels/normalize.h"
+#include "cpu/kernels/winograd.h"
+
+const rn_cpu_kernels ISA_TABLE = {
+    .name = ISA_NAME,
+    .lanes = LANES,
+    .tile_rows = TILE_ROWS,
+    .panel_columns = PANEL_COLUMNS,
+    .gemm = {gemm_floats, gemm_integers},
+    .depthwise = depthwise,
+    .winograd_input = {winograd_input_2, winograd_input_4},
+    .winograd_output = {winograd_output_2, winograd_output_4},
+    .requantize = requantize,
+    .convert = {FOR_EACH_CONVERSION(CONVERSION_ENTRY)},
+    .transpose = transpose,
+    .lanewise = {{FOR_EACH_FLOAT_OP(FLOAT_OP_ENTRY)}, {FOR_EACH_INTEGER_OP(INTEGER_OP_ENTRY)}},
+    .fold_columns = {{float_sum_columns, float_min_columns, float_max_columns},
+                     {integer_sum_columns, integer_min_columns, integer_max_columns}},
+    .fold_row = {{float_sum_row, float_min_row, float_max_row},
+                 {integer_sum_row, integer_min_row, integer_max_row}},
+    .blend = blend,
+    .softmax_rows = softmax_rows,
+    .softmax_columns = softmax_columns,
+    .norm_rows = norm_rows,
+    .norm_columns = norm_columns,
+    .lstm = lstm,
+    .gru = gru,
+    .rnn_tanh = rnn_tanh,
+    .rnn_relu = rnn_relu,
+    .gru_reset = gru_reset,
+};
+
+#endif

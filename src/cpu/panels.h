@@ -1,0 +1,48 @@
+/* panels.h: the right-hand side of a product, in the layout that the kernel streams. */
+#ifndef RN_CPU_PANELS_H
+#define RN_CPU_PANELS_H
+
+#include "cpu/move.h"
+
+/* Matrices of run_count * run_length rows within a tensor. */
+typedef struct {
+    rn_walk matrices;
+    int64_t columns, column_stride;
+    int64_t run_count, run_length, row_stride;
+    int32_t zero; /* subtracted from integers */
+} rn_cpu_matrices;
+
+typedef struct {
+    int operand;
+    bool integer;
+    int64_t columns, run_count;
+    int64_t depth; /* words in a run */
+    int64_t panel_bytes, panels_per_matrix;
+} rn_cpu_panels;
+
+/* Whether the kernels can multiply the node's first two inputs. */
+bool rn_cpu_can_multiply(const rn_node *node, int32_t first_zero, int32_t second_zero,
+                         rn_type sum_type);
+
+/* These read a value for packing, the first densely and the second with any strides. A constant has
+ * no operand, and keeps its type. */
+rn_cpu_view rn_cpu_read_weights(rn_cpu_draft *d, rn_value *value);
+rn_cpu_view rn_cpu_read_factor(rn_cpu_draft *d, rn_value *value);
+
+/* `view` is what one of those returned for `value`. */
+rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_view *view,
+                                 const rn_cpu_matrices *matrices);
+
+/* One matrix of floats, whose columns are `count` of the value's rows from `first` on. */
+rn_cpu_panels rn_cpu_pack_rows_as_columns(rn_cpu_draft *d, rn_value *value, int64_t first,
+                                          int64_t count);
+
+/* The panel that starts at `column` of a matrix. */
+static inline const void *rn_cpu_panel(const rn_cpu_panels *panels, const rn_cpu_range *range,
+                                       int64_t matrix, int64_t column)
+{
+    int64_t panel = matrix * panels->panels_per_matrix + column / range->kernels->panel_columns;
+    return (const char *)rn_cpu_at(range, panels->operand) + panel * panels->panel_bytes;
+}
+
+#endif
