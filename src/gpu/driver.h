@@ -39,7 +39,8 @@ typedef struct {
     rn_device device;
     const rn_driver *driver;
     rn_gpu_caps caps;
-    rn_hash compiler; /* everything but the source that a binary depends on */
+    bool serial_compiler; /* it breaks if several threads use it at once */
+    rn_hash compiler;     /* everything but the source that a binary depends on */
 
     /* The shared layer's own. */
     rn_mutex lock; /* guards `programs` */

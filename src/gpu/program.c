@@ -197,7 +197,8 @@ rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count, si
         return RN_OK;
 
     rn_pool *pool;
-    RN_TRY(rn_pool_new((int)rn_min_i64(rn_usable_cores(), (int64_t)count), &pool));
+    int threads = gpu->serial_compiler ? 1 : rn_usable_cores();
+    RN_TRY(rn_pool_new((int)rn_min_i64(threads, (int64_t)count), &pool));
     build_job job = {.gpu = gpu, .programs = programs};
     rn_pool_run(pool, count, build_task, &job);
     rn_pool_free(pool);

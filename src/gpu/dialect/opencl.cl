@@ -40,12 +40,13 @@ typedef ulong4 u64x4;
 #define GROUP_ID_Y ((int)get_group_id(1))
 #define GROUP_ID_Z ((int)get_group_id(2))
 
-/* An operand arrives as a buffer and an offset in units of 16 bytes. */
-#define READ_POINTER(type) __global const type *restrict
-#define WEIGHT_POINTER(type) __global const type *restrict
-#define WRITE_POINTER(type) __global type *restrict
+/* An operand arrives as a buffer and an offset in units of 16 bytes. Only the buffer is
+ * restrict, since Oclgrind cannot run what inlining makes of such a pointer in a helper. */
+#define READ_POINTER(type) __global const type *
+#define WEIGHT_POINTER(type) __global const type *
+#define WRITE_POINTER(type) __global type *
 #define KERNEL_PARAMETER(slot, access, type, name) \
-    access##_POINTER(uint4) name##_buffer, uint name##_offset,
+    access##_POINTER(uint4) restrict name##_buffer, uint name##_offset,
 #define KERNEL                                                                         \
     __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void KERNEL_NAME( \
         OPERANDS(KERNEL_PARAMETER) const Arguments arguments)

@@ -77,14 +77,6 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     return rn_opencl_check(result, "clCreateCommandQueue");
 }
 
-static void queue_free(rn_gpu_queue *base)
-{
-    opencl_queue *queue = (opencl_queue *)base;
-    queue->api->clFinish(queue->handle);
-    queue->api->clReleaseCommandQueue(queue->handle);
-    free(queue);
-}
-
 static rn_status flush(opencl_queue *queue)
 {
     queue->unflushed = 0;
@@ -144,39 +136,48 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     return status == RN_OK && ++queue->unflushed == LAUNCHES_PER_FLUSH ? flush(queue) : status;
 }
 
-static rn_status sleep_until(opencl_queue *queue, cl_event event)
+static void sleep_until(const opencl_queue *queue, cl_event event)
 {
     double interval = queue->latest_wait_seconds / POLLS_PER_WAIT;
-    RN_TRY(flush(queue));
-    for (;;) {
-        cl_int state;
-        RN_TRY(CALL(queue->api, clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS,
-                    sizeof state, &state, NULL));
-        if (state <= CL_COMPLETE) /* negative if it failed */
-            break;
+    cl_int state;
+    while (queue->api->clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
+                                      &state, NULL) == CL_SUCCESS &&
+           state > CL_COMPLETE) /* negative if it failed */
         rn_sleep(interval < LONGEST_SLEEP_SECONDS ? interval : LONGEST_SLEEP_SECONDS);
+}
+
+/* Waits on a marker: in rusticl 22, clFinish does not wait for work that was flushed before. */
+static cl_int finish(opencl_queue *queue)
+{
+    const rn_opencl_api *api = queue->api;
+    cl_event end;
+    cl_int result = api->clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &end);
+    if (result != CL_SUCCESS) {
+        api->clFinish(queue->handle);
+        return result;
     }
-    /* Only a wait makes the results visible to this thread. */
-    return CALL(queue->api, clWaitForEvents, 1, &event);
+    double start = rn_now();
+    queue->unflushed = 0;
+    if (api->clFlush(queue->handle) == CL_SUCCESS &&
+        queue->latest_wait_seconds >= LONG_WAIT_SECONDS)
+        sleep_until(queue, end);
+    result = api->clWaitForEvents(1, &end); /* polling alone does not make the results visible */
+    api->clReleaseEvent(end);
+    queue->latest_wait_seconds = rn_now() - start;
+    return result;
 }
 
 static rn_status wait_for_queue(rn_gpu_queue *base)
 {
+    return rn_opencl_check(finish((opencl_queue *)base), "the work on the queue");
+}
+
+static void queue_free(rn_gpu_queue *base)
+{
     opencl_queue *queue = (opencl_queue *)base;
-    const rn_opencl_api *api = queue->api;
-    double start = rn_now();
-    rn_status status;
-    cl_event end;
-    if (queue->latest_wait_seconds >= LONG_WAIT_SECONDS &&
-        api->clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &end) == CL_SUCCESS) {
-        status = sleep_until(queue, end);
-        api->clReleaseEvent(end);
-    } else {
-        status = CALL(api, clFinish, queue->handle);
-    }
-    queue->unflushed = 0;
-    queue->latest_wait_seconds = rn_now() - start;
-    return status;
+    (void)finish(queue);
+    queue->api->clReleaseCommandQueue(queue->handle);
+    free(queue);
 }
 
 /* ---- Kernels ---- */

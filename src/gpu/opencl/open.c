@@ -135,6 +135,7 @@ static void fill_device(const rn_opencl_device *found, int index, rn_opencl *ope
     gpu->device.max_buffer_bytes = (size_t)(largest < addressable ? largest : addressable);
     gpu->driver = &rn_opencl_driver;
     gpu->caps = query_caps(found);
+    gpu->serial_compiler = strstr(found->model, "Oclgrind") != NULL;
     estimate_costs(found, gpu);
 
     opencl->api = found->api;
