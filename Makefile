@@ -6,9 +6,13 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # A newer compiler's new warnings should not keep anyone from testing. CI turns this on.
 WERROR ?= OFF
 
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+
 PYTHON := .venv/bin/python
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 PYTEST := PYTHONPATH="$(CURDIR)/build/dev/python" .venv/bin/pytest -n $(JOBS) --maxprocesses 8
+FILES := git ls-files -z --cached --others --exclude-standard
 PHOTO := build/demo/packages/skimage/data/chelsea.png
 
 .PHONY: all install demo dev test test-full test-sanitize lint clean packages-build packages-test
@@ -45,11 +49,11 @@ test-sanitize: packages-test
 
 lint: dev
 	scripts/install-packages lint
-	git ls-files -z '*.c' '*.h' '*.cl' '*.cpp' | xargs -0 clang-format --dry-run --Werror
+	$(FILES) '*.c' '*.h' '*.cl' '*.cpp' | xargs -0 clang-format --dry-run --Werror
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
-	git ls-files -z '*.c' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build/dev --quiet \
+	$(FILES) '*.c' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build/dev --quiet \
 		--extra-arg=-fno-caret-diagnostics
 
 clean:

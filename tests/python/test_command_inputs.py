@@ -12,6 +12,7 @@ from command_line import Command
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 from small_models import difference, identity
+from tflite_suite.writer import Model, Scale
 
 BLOCK = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 PIXELS = np.random.default_rng(1).integers(0, 256, (6, 10, 3), np.uint8)
@@ -194,6 +195,25 @@ def test_scaling_is_applied_and_printed(command, dtype, flags, metadata, expecte
     result = passed_through(command, png(PIXELS), dtype, PIXELS.shape, *flags, metadata=metadata)
     assert_allclose(result, expected, atol=1e-3)
     assert note in command("run", "model.onnx", "une entrée", *flags).stdout
+
+
+def test_quantised_images_and_scores(command):
+    model, scale = Model(), Scale(0.5, -10)
+    image = model.main.parameter("int8", [1, 1, 1, 3], scale, name="x")
+    scores = model.main.output("int8", scale, [1, 3], name="y")
+    model.main.node("RESHAPE", [image, model.main.ints([1, 3])], scores)
+    command.use(model.bytes())
+    (command.folder / "dot.png").write_bytes(png(np.uint8([[[20, 255, 0]]])))
+    (command.folder / "labels").write_text("red\ngreen\nblue")
+
+    assert command.outputs("dot.png")["y"].tolist() == [[-108, 127, -128]]
+    assert command.outputs("dot.png", "--mean=4", "--std=2")["y"].tolist() == [[6, 127, -14]]
+    classes = command.report("run", "dot.png", "--mean=4", "--std=2", "--labels=labels")["classes"]
+    assert [(c["label"], c["score"]) for c in classes] == [
+        ("green", 68.5),
+        ("red", 8),
+        ("blue", -2),
+    ]
 
 
 def test_channels_first_defaults_to_imagenet_statistics(command):
