@@ -200,7 +200,7 @@ typedef struct {
 static int write_constant(writer *w, rn_value *value)
 {
     rn_term term = {.op = RN_EXPR_CONSTANT, .type = rn_compute_type(value->type)};
-    const void *data = rn_read(w->f->b, value);
+    const void *data = rn_read(w->f->b, rn_unshaped(value));
     if (rn_type_is_float(value->type))
         term.real = rn_load_float(value->type, data, 0);
     else

@@ -69,7 +69,7 @@ bool rn_is_uniform(rn_builder *b, rn_value *value, double *number)
     if (!value->constant || !rn_type_is_real(value->type) || rn_count(value) == 0 ||
         !rn_is_known(b, value))
         return false;
-    const void *data = rn_read(b, value);
+    const void *data = rn_read(b, rn_unshaped(value));
     size_t size = rn_type_size(value->type);
     *number = rn_load_float(value->type, data, 0);
     return memcmp(data, (const char *)data + size, (size_t)rn_byte_size(value) - size) == 0;

@@ -65,10 +65,11 @@ static bool same_expression(const rn_expr *x, const rn_expr *y)
     return x->count == y->count;
 }
 
-/* Equal attributes may differ in their padding and unused entries; their descriptions do not. */
+/* Equal attributes may differ in their padding and unused entries; their descriptions do not. A
+ * view's attributes are the form of its result, which has been compared. */
 static bool same_attributes(rn_pass *pass, const rn_node *x, const rn_node *y)
 {
-    if (!x->op->describe || memcmp(x->attrs, y->attrs, x->op->attrs_size) == 0)
+    if (!x->op->describe || x->op->is_view || memcmp(x->attrs, y->attrs, x->op->attrs_size) == 0)
         return true;
     const rn_node *nodes[] = {x, y};
     for (int i = 0; i < 2; i++) {
