@@ -73,6 +73,15 @@ int64_t rn_copy_strides(const rn_node *node, int64_t strides[RN_MAX_RANK])
     return first;
 }
 
+bool rn_copy_is_contiguous(const rn_node *node)
+{
+    rn_shape shape = node->out[0]->shape;
+    int64_t strides[1][RN_MAX_RANK];
+    rn_copy_strides(node, strides[0]);
+    rn_merge_axes(&shape, strides, 1);
+    return shape.rank == 1 && (strides[0][0] == 1 || shape.dims[0] == 1);
+}
+
 void rn_copy_strided(void *to, const void *from, size_t size, const rn_shape *shape,
                      const int64_t *strides)
 {

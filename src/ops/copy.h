@@ -37,6 +37,9 @@ bool rn_is_transpose(const rn_node *node);
  * stride for each output axis. */
 int64_t rn_copy_strides(const rn_node *node, int64_t strides[RN_MAX_RANK]);
 
+/* Whether a copy reads one unbroken run of its input, in order. */
+bool rn_copy_is_contiguous(const rn_node *node);
+
 /* Gathers strided elements of `size` bytes, of any alignment, into dense memory. */
 void rn_copy_strided(void *to, const void *from, size_t size, const rn_shape *shape,
                      const int64_t *strides);

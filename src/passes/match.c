@@ -20,13 +20,7 @@ rn_value *rn_unshaped(rn_value *value)
 
 bool rn_is_view(const rn_node *node)
 {
-    if (node->op != &rn_op_copy)
-        return node->op == &rn_op_reshape;
-    rn_shape shape = node->out[0]->shape;
-    int64_t strides[1][RN_MAX_RANK];
-    rn_copy_strides(node, strides[0]);
-    rn_merge_axes(&shape, strides, 1);
-    return shape.rank == 1 && (strides[0][0] == 1 || shape.dims[0] == 1);
+    return node->op->is_view || (node->op == &rn_op_copy && rn_copy_is_contiguous(node));
 }
 
 bool rn_is_elementwise(const rn_node *node)

@@ -44,12 +44,9 @@ static bool is_aligned(const rn_planner *planner, int64_t offset)
 static bool is_contiguous(const rn_node *copy, int64_t *offset)
 {
     const rn_value *out = copy->out[0];
-    rn_shape shape = out->shape;
-    int64_t strides[1][RN_MAX_RANK];
-    *offset = rn_copy_strides(copy, strides[0]) * (int64_t)rn_type_size(out->type);
-    rn_merge_axes(&shape, strides, 1);
-    return out->type == copy->in[0]->type && shape.rank == 1 &&
-           (strides[0][0] == 1 || shape.dims[0] == 1);
+    int64_t strides[RN_MAX_RANK];
+    *offset = rn_copy_strides(copy, strides) * (int64_t)rn_type_size(out->type);
+    return out->type == copy->in[0]->type && rn_copy_is_contiguous(copy);
 }
 
 static void find_views(rn_planner *planner)
