@@ -44,7 +44,8 @@ static rn_value *merge_copies(rn_builder *b, const rn_node *outer)
     return rn_copy(b, inner->in[0], &merged);
 }
 
-/* copy(concat(..., x, ...)) = copy(x), if it reads nothing else. */
+/* copy(concat(..., x, ...)) = copy(x), if it reads nothing else, and x is not the next link of a
+ * chain of appends. */
 static rn_value *copy_from_part(rn_builder *b, const rn_node *copy)
 {
     const rn_node *concat = rn_made_by(copy->in[0], &rn_op_concat);
@@ -59,17 +60,25 @@ static rn_value *copy_from_part(rn_builder *b, const rn_node *copy)
         int64_t extent = rn_dim(concat->in[i], axis);
         int64_t last = attrs.start[k] + attrs.step[k] * (attrs.shape.dims[k] - 1);
         if (attrs.start[k] < extent && last >= 0 && last < extent)
-            return rn_copy(b, concat->in[i], &attrs);
+            return rn_made_by(concat->in[i], &rn_op_concat) ? NULL
+                                                            : rn_copy(b, concat->in[i], &attrs);
         attrs.start[k] -= extent;
     }
     return NULL;
 }
 
+/* The pad that makes `x` for one reader. Of a chain of pads none is given, for the time's sake. */
+static const rn_node *lone_pad(const rn_value *x)
+{
+    const rn_node *pad = rn_made_by(x, &rn_op_pad);
+    return pad && rn_used_once(x) && !rn_made_by(pad->in[0], &rn_op_pad) ? pad : NULL;
+}
+
 /* transpose(pad(x)) = pad(transpose(x)), which brings the pad to a conv that can absorb it. */
 static rn_value *transpose_before_pad(rn_builder *b, const rn_node *copy)
 {
-    const rn_node *pad = rn_made_by(copy->in[0], &rn_op_pad);
-    if (!pad || !rn_used_once(copy->in[0]) || !rn_is_transpose(copy) || !rn_can_permute(pad))
+    const rn_node *pad = lone_pad(copy->in[0]);
+    if (!pad || !rn_is_transpose(copy) || !rn_can_permute(pad))
         return NULL;
     rn_order order = rn_copy_order(copy);
     return rn_permute_node(b, pad, &order, &order);
@@ -85,19 +94,13 @@ static rn_value *merge_reshapes(rn_builder *b, const rn_node *outer)
     return rn_same_form(outer->in[0], out) ? outer->in[0] : NULL;
 }
 
-/* The node of kind `op` that feeds this reshape alone, if the reshape keeps the type. */
-static const rn_node *reshaped_node(const rn_node *reshape, const rn_op *op)
-{
-    const rn_value *x = reshape->in[0];
-    return rn_used_once(x) && x->type == reshape->out[0]->type ? rn_made_by(x, op) : NULL;
-}
-
 /* reshape(transpose(x)) = transpose(reshape(x)), if the axes that it merges are neighbours in x.
  * The transpose may then meet another copy, or a matmul. */
 static rn_value *reshape_before_transpose(rn_builder *b, const rn_node *reshape)
 {
-    const rn_node *copy = reshaped_node(reshape, &rn_op_copy);
-    if (!rn_is_transpose(copy))
+    const rn_value *x = rn_unshaped(reshape->out[0]);
+    const rn_node *copy = x->producer;
+    if (!rn_used_once(x) || !rn_is_transpose(copy))
         return NULL;
 
     const rn_shape *shape = &reshape->out[0]->shape;
@@ -125,7 +128,7 @@ static int surviving_axis(const rn_shape *from, const rn_shape *to, int axis)
 /* reshape(pad(x)) = pad(reshape(x)), if the padded axes survive. */
 static rn_value *reshape_before_pad(rn_builder *b, const rn_node *reshape)
 {
-    const rn_node *pad = reshaped_node(reshape, &rn_op_pad);
+    const rn_node *pad = lone_pad(rn_unshaped(reshape->out[0]));
     if (!pad)
         return NULL;
 

@@ -60,15 +60,14 @@ static rn_value *recognise_norm(rn_builder *b, const rn_node *map)
 {
     rn_norm_attrs attrs = {0};
     rn_value *d = NULL;
+    int side = 0; /* of d */
     if (rn_computed_by(map->out[0], RN_EXPR_DIV)) {
-        if (root_mean_square_of(b, map->in[1], &attrs) == map->in[0])
-            d = map->in[0];
+        d = root_mean_square_of(b, map->in[1], &attrs);
     } else if (rn_computed_by(map->out[0], RN_EXPR_MUL)) {
-        for (int side = 0; side < 2 && !d; side++)
-            if (inverse_root_mean_square_of(b, map->in[1 - side], &attrs) == map->in[side])
-                d = map->in[side];
+        side = rn_count(map->in[0]) < rn_count(map->in[1]);
+        d = inverse_root_mean_square_of(b, map->in[1 - side], &attrs);
     }
-    return d && rn_same_form(d, map->out[0]) ? rn_norm(b, d, &attrs) : NULL;
+    return d && d == map->in[side] && rn_same_form(d, map->out[0]) ? rn_norm(b, d, &attrs) : NULL;
 }
 
 /* norm(x - mean(x)) = centred norm(x) */
@@ -124,23 +123,25 @@ static rn_value *unflatten_norm(rn_builder *b, const rn_node *norm)
 {
     rn_norm_attrs attrs = *(const rn_norm_attrs *)norm->attrs;
     rn_value *flat = norm->in[0], *x = rn_unshaped(flat);
-    if (x == flat || flat->shape.rank == 0 || attrs.axes != rn_axis(flat->shape.rank - 1))
+    if (x == flat || x->shape.rank >= RN_MAX_RANK || flat->shape.rank < 1 ||
+        attrs.axes != rn_axis(flat->shape.rank - 1))
         return NULL;
 
     int split = x->shape.rank - 1;
     int64_t left = rn_dim(flat, -1);
     while (split > 0 && left > rn_dim(x, split) && left % rn_dim(x, split) == 0)
         left /= rn_dim(x, split--);
-    if (split >= x->shape.rank - 1 || rn_dim(x, split) % left != 0 || x->shape.rank == RN_MAX_RANK)
+    if (split >= x->shape.rank - 1 || rn_dim(x, split) % left != 0)
         return NULL;
 
     rn_shape shape = {0};
+    attrs.axes = 0;
     for (int k = 0; k < x->shape.rank; k++) {
         if (k == split)
             rn_push_dim(b, &shape, rn_dim(x, k) / left);
         rn_push_dim(b, &shape, k == split ? left : rn_dim(x, k));
+        attrs.axes |= k >= split ? rn_axis(k + 1) : 0;
     }
-    attrs.axes = rn_axes_range(split + 1, shape.rank);
     return rn_reshape(b, rn_norm(b, rn_reshape(b, x, shape), &attrs), flat->shape);
 }
 

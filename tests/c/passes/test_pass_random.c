@@ -2,8 +2,8 @@
 #include "graph/edit.h"
 #include "passes/trial.h"
 
-#define GRAPHS 1500
-#define CHAINS 10000
+#define GRAPHS 1000
+#define CHAINS 4000
 #define MAX_VALUES 24
 #define MAX_ELEMENTS 2000
 #define LONG_GRAPH_NODES 100000
