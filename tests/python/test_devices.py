@@ -73,7 +73,10 @@ def open_session(graph, device, **options):
 def check_gpu(graph, device, runs, **options):
     strict = graph.stays_on_gpu and not graph.uses("float64")
     session = open_session(graph, device, strict=strict, **options)
-    check(graph, [session], open_session(graph, "reference").run, runs, half=bool(options))
+    peer = "reference"
+    if graph.same_on_all_devices:
+        peer, graph.slack = "cpu", 0
+    check(graph, [session], open_session(graph, peer).run, runs, half=bool(options))
 
 
 def rounded_to_half(array):

@@ -94,6 +94,7 @@ class Graph:
         self.survives_half = True  # rounding what it computes to float16 changes the results little
         self.onnxruntime_is_right = True  # else the onnx package's evaluator is the oracle
         self.slack = 0  # the steps by which requantising may move an integer output
+        self.same_on_all_devices = False  # the slack is only towards the reference kernels
 
         self._nodes = []
         self._constants = {}

@@ -109,6 +109,7 @@ def quantized_input(g, shape, dtype):
 
 def weights_and_bias(g, x, shape, axis):
     """Each as the operands of a DequantizeLinear."""
+    g.same_on_all_devices = True  # a product with these runs in integers
     filters = shape[axis]
     per_filter = g.pick((), (filters,))
     scales = scale(g, 1 / 50 / math.sqrt(math.prod(shape) / filters), per_filter)
