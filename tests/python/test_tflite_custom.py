@@ -69,7 +69,10 @@ def test_detection_post_process(each_device, rng, quantized, regular, classes_ea
         nms_score_threshold=threshold,
         nms_iou_threshold=0.3,
         num_classes=3,
-        y_scale=10.0, x_scale=8.0, h_scale=5.0, w_scale=4.0,
+        y_scale=10.0,
+        x_scale=8.0,
+        h_scale=5.0,
+        w_scale=4.0,
     )
     outputs = [main.output(F32, name=name) for name in ("boxes", "classes", "scores", "count")]
     main.node("TFLite_Detection_PostProcess", inputs, outputs, options)
@@ -154,8 +157,13 @@ def test_landmarks_to_transform_matrix(each_device, rng):
     landmarks, subset = rng.uniform(0, 20, (9, 3)), [0, 3, 4, 7, 8]
     options = flex_map(
         subset_idxs=subset,
-        left_rotation_idx=1, right_rotation_idx=5, target_rotation_radians=0.25,
-        output_height=8, output_width=16, scale_x=1.5, scale_y=2.0,
+        left_rotation_idx=1,
+        right_rotation_idx=5,
+        target_rotation_radians=0.25,
+        output_height=8,
+        output_width=16,
+        scale_x=1.5,
+        scale_y=2.0,
     )
     (got,) = run_custom(
         each_device, "Landmarks2TransformMatrix", [landmarks[None]], options, version=2

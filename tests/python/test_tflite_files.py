@@ -86,7 +86,7 @@ def test_unknown_operators_are_listed_at_once():
 
 
 def flat_table(builder, fields):
-    """A table from {field: value}. A value is a byte, string, table, or list of floats or tables."""
+    """A table from {field: value}: bytes, strings, tables, and lists of floats or tables."""
 
     def child(value):
         if isinstance(value, str):

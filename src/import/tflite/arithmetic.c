@@ -245,6 +245,7 @@ const rn_tfl_operator rn_tfl_arithmetic_operators[] = {
     {"STABLEHLO_MULTIPLY", lower_plain, 2, .variant = RN_EXPR_MUL},
     {"STABLEHLO_MAXIMUM", lower_plain, 2, .variant = RN_EXPR_MAX},
     {"STABLEHLO_MINIMUM", lower_plain, 2, .variant = RN_EXPR_MIN},
+    {"STABLEHLO_AND", lower_plain, 2, .variant = RN_EXPR_AND},
     {"EQUAL", lower_comparison, 2, .variant = RN_EXPR_EQ},
     {"NOT_EQUAL", lower_comparison, 2, .variant = RN_EXPR_NE},
     {"LESS", lower_comparison, 2, .variant = RN_EXPR_LT},

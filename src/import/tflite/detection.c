@@ -5,11 +5,11 @@
 #include <math.h>
 
 #include "import/tflite/quantized.h"
+#include "import/tflite/spatial.h"
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
 #include "ops/iota.h"
-#include "ops/pad.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
 #include "ops/sort.h"
@@ -32,7 +32,7 @@ static rn_value *blank_unused(rn_builder *b, rn_value *rows, rn_value *indices)
 static rn_value *pick(rn_builder *b, rn_value *x, rn_value *indices)
 {
     if (rn_dim(x, 0) == 0)
-        x = rn_pad(b, x, &(rn_pad_attrs){.after = {1}}, NULL);
+        x = rn_tfl_pad_axis(b, x, 0, 0, 1, NULL);
     return blank_unused(b, rn_gather(b, x, indices, 0, 0), indices);
 }
 
@@ -189,9 +189,8 @@ static rn_value *suppress_by_options(rn_builder *b, const rn_tfl_node *n, rn_val
 /* Crops or pads the last axis. */
 static rn_value *fit(rn_builder *b, rn_value *x, int64_t extent, double filler)
 {
-    rn_pad_attrs attrs = {RN_PAD_CONSTANT};
-    attrs.after[x->shape.rank - 1] = extent - rn_dim(x, -1);
-    return rn_pad(b, x, &attrs, rn_scalar(b, x->type, filler));
+    return rn_tfl_pad_axis(b, x, x->shape.rank - 1, 0, extent - rn_dim(x, -1),
+                           rn_scalar(b, x->type, filler));
 }
 
 /* Boxes compete by their best class, and each that remains reports its best few. */

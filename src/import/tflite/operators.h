@@ -26,8 +26,10 @@ typedef struct {
 typedef enum {
     RN_TFL_BYTE, /* also a bool or an enumeration */
     RN_TFL_INT,
+    RN_TFL_LONG,
     RN_TFL_FLOAT,
     RN_TFL_INTS,
+    RN_TFL_LONGS,
     RN_TFL_FLOATS,
     RN_TFL_STRING,
     RN_TFL_GRAPH, /* the number of a subgraph */
@@ -143,6 +145,7 @@ rn_value *rn_tfl_initial_state(rn_builder *b, const rn_port *port, rn_shape shap
     X(resize)              \
     X(shape)               \
     X(slicing)             \
+    X(stablehlo)           \
     X(unary)
 
 #define RN_TFL_DECLARE_FAMILY(family) extern const rn_tfl_operator rn_tfl_##family##_operators[];

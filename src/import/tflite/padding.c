@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "import/tflite/quantized.h"
+#include "import/tflite/spatial.h"
 #include "ops/copy.h"
 #include "ops/pad.h"
 #include "ops/reshape.h"
@@ -40,21 +41,12 @@ static rn_value *lower_mirror_pad(rn_builder *b, const rn_tfl_node *n)
     return rn_pad(b, n->in[0], &attrs, NULL);
 }
 
-/* Puts dilation - 1 fillers between neighbours. */
 static rn_value *lower_dilate(rn_builder *b, const rn_tfl_node *n)
 {
     rn_value *x = n->in[0];
-    int rank = x->shape.rank;
-    const int64_t *dilations = rn_tfl_read_ints(b, n->in[1], rank, "the dilations");
-    for (int i = 0; i < rank; i++) {
-        rn_require(b, dilations[i] >= 1, "cannot dilate by %" PRId64, dilations[i]);
-        rn_pad_attrs fillers = {RN_PAD_CONSTANT};
-        fillers.after[i + 1] = dilations[i] - 1;
-        rn_shape shape = x->shape;
-        shape.dims[i] = rn_check_product(b, shape.dims[i], dilations[i]);
-        x = rn_reshape(b, rn_pad(b, rn_unsqueeze(b, x, rn_axis(i + 1)), &fillers, n->in[2]), shape);
-        x = rn_slice(b, x, i, 0, rn_max_i64(shape.dims[i] - (dilations[i] - 1), 0));
-    }
+    const int64_t *dilations = rn_tfl_read_ints(b, n->in[1], x->shape.rank, "the dilations");
+    for (int i = 0; i < x->shape.rank; i++)
+        x = rn_tfl_dilate(b, x, i, dilations[i], n->in[2]);
     return x;
 }
 

@@ -40,7 +40,15 @@ static rn_status make_numbers(rn_tfl_parser *p, const rn_tfl_option *option, siz
 
 static bool is_list(const rn_tfl_option *option)
 {
-    return option->kind == RN_TFL_INTS || option->kind == RN_TFL_FLOATS;
+    return option->kind == RN_TFL_INTS || option->kind == RN_TFL_LONGS ||
+           option->kind == RN_TFL_FLOATS;
+}
+
+static size_t width_of(const rn_tfl_option *option)
+{
+    if (option->kind == RN_TFL_LONG || option->kind == RN_TFL_LONGS)
+        return sizeof(int64_t);
+    return option->kind == RN_TFL_BYTE ? sizeof(int8_t) : sizeof(int32_t);
 }
 
 /* Each reader below leaves `attr` without a name if the file lacks the option. */
@@ -71,7 +79,7 @@ static rn_status read_field(rn_tfl_parser *p, rn_flat_table table, const rn_tfl_
         return RN_OK;
     }
 
-    size_t width = option->kind == RN_TFL_BYTE ? sizeof(int8_t) : sizeof(int32_t);
+    size_t width = width_of(option);
     bool list = is_list(option);
     rn_flat_vector vector = list ? rn_flat_numbers(table, field, width) : (rn_flat_vector){0};
     size_t count = list ? vector.count : 1;

@@ -4,9 +4,7 @@
 #include "import/tflite/quantized.h"
 #include "import/tflite/spatial.h"
 #include "ops/copy.h"
-#include "ops/gather.h"
 #include "ops/iota.h"
-#include "ops/pad.h"
 #include "ops/pool.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
@@ -56,25 +54,13 @@ static rn_value *lower_l2_pool(rn_builder *b, const rn_tfl_node *n)
 
 /* ---- MediaPipe's pools, which pass on the number of the winning tap as a float ---- */
 
-/* Replaces an axis by two: the window, and the tap in it. */
-static rn_value *unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window)
-{
-    rn_shape shape = RN_SHAPE(rn_window_outputs(window, rn_dim(x, axis)), window->size);
-    rn_value *starts =
-        rn_with_scalar(b, RN_EXPR_MUL, rn_axis_index(b, RN_I32, &shape, 0), (double)window->stride);
-    rn_pad_attrs padding = {RN_PAD_CONSTANT};
-    padding.before[axis] = window->before;
-    padding.after[axis] = window->after;
-    x = rn_pad(b, x, &padding, rn_scalar(b, x->type, -INFINITY));
-    return rn_gather(b, x, rn_add(b, starts, rn_iota(b, RN_I32, window->size)), axis, 0);
-}
-
 static rn_value *lower_max_pool_with_argmax(rn_builder *b, const rn_tfl_node *n)
 {
     const float guard_against_truncation = 0.1f;
     rn_value *x = n->in[0], *largest = lower_max_pool(b, n);
     rn_window window = rn_tfl_pool_window(b, n, &x->shape);
-    x = unfold(b, unfold(b, x, 2, &window.axes[1]), 1, &window.axes[0]);
+    for (int axis = 2; axis >= 1; axis--)
+        x = rn_tfl_unfold(b, x, axis, &window.axes[axis - 1], rn_scalar(b, x->type, -INFINITY));
     rn_shape shape = largest->shape;
     rn_push_dim(b, &shape, rn_window_taps(&window));
     x = rn_reshape(b, rn_transpose(b, x, (const int[]){0, 1, 3, 5, 2, 4}), shape);

@@ -1,7 +1,7 @@
 /* quantized.h: the integer arithmetic of quantised operators, and the activations that are fused
  * into float and integer operators alike.
  *
- * Formulas follow LiteRT's reference kernels down to the width in which each scale is computed. */
+ * Formulas follow LiteRT's reference kernels, rounding for rounding. */
 #ifndef RN_IMPORT_TFLITE_QUANTIZED_H
 #define RN_IMPORT_TFLITE_QUANTIZED_H
 

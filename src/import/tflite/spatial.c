@@ -1,7 +1,14 @@
-/* spatial.c: reads strides, dilations and padding. */
+/* spatial.c: reads strides, dilations and padding, and applies them where no core operator does. */
 #include "import/tflite/spatial.h"
 
 #include <inttypes.h>
+
+#include "ops/copy.h"
+#include "ops/gather.h"
+#include "ops/iota.h"
+#include "ops/map.h"
+#include "ops/pad.h"
+#include "ops/reshape.h"
 
 enum { PADDING_SAME, PADDING_VALID, MAX_AXES = 3 };
 
@@ -38,4 +45,35 @@ rn_window rn_tfl_pool_window(rn_builder *b, const rn_tfl_node *n, const rn_shape
                rn_shape_text(shape).text);
     int64_t sizes[] = {rn_tfl_int(b, n, "filter_h"), rn_tfl_int(b, n, "filter_w")};
     return rn_tfl_window(b, n, shape, sizes);
+}
+
+rn_value *rn_tfl_pad_axis(rn_builder *b, rn_value *x, int axis, int64_t before, int64_t after,
+                          rn_value *filler)
+{
+    rn_pad_attrs attrs = {RN_PAD_CONSTANT};
+    attrs.before[axis] = before;
+    attrs.after[axis] = after;
+    return rn_pad(b, x, &attrs, filler);
+}
+
+rn_value *rn_tfl_dilate(rn_builder *b, rn_value *x, int axis, int64_t dilation, rn_value *filler)
+{
+    rn_require(b, dilation >= 1, "cannot dilate by %" PRId64, dilation);
+    rn_shape shape = x->shape;
+    shape.dims[axis] = rn_check_product(b, shape.dims[axis], dilation);
+    x = rn_tfl_pad_axis(b, rn_unsqueeze(b, x, rn_axis(axis + 1)), axis + 1, 0, dilation - 1,
+                        filler);
+    int64_t extent = rn_max_i64(shape.dims[axis] - (dilation - 1), 0);
+    return rn_slice(b, rn_reshape(b, x, shape), axis, 0, extent);
+}
+
+rn_value *rn_tfl_unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window,
+                        rn_value *filler)
+{
+    rn_value *starts = rn_iota(b, RN_I32, rn_window_outputs(window, rn_dim(x, axis)));
+    starts = rn_with_scalar(b, RN_EXPR_MUL, rn_along_axis(b, starts, 0, 2), (double)window->stride);
+    rn_value *taps =
+        rn_with_scalar(b, RN_EXPR_MUL, rn_iota(b, RN_I32, window->size), (double)window->dilation);
+    x = rn_tfl_pad_axis(b, x, axis, window->before, window->after, filler);
+    return rn_gather(b, x, rn_add(b, starts, taps), axis, 0);
 }

@@ -1,4 +1,4 @@
-/* spatial.h: the sliding windows of convolutions and pools, from a node's options. */
+/* spatial.h: sliding windows, from a node's options, and spelled out along one axis. */
 #ifndef RN_IMPORT_TFLITE_SPATIAL_H
 #define RN_IMPORT_TFLITE_SPATIAL_H
 
@@ -12,5 +12,18 @@ rn_window rn_tfl_window(rn_builder *b, const rn_tfl_node *n, const rn_shape *sha
 
 /* The window of a pool over an image, with the options "filter_h" and "filter_w" too. */
 rn_window rn_tfl_pool_window(rn_builder *b, const rn_tfl_node *n, const rn_shape *shape);
+
+/* ---- One axis of a tensor. `filler` is one element, or NULL for zero. ---- */
+
+/* Negative amounts crop. */
+rn_value *rn_tfl_pad_axis(rn_builder *b, rn_value *x, int axis, int64_t before, int64_t after,
+                          rn_value *filler);
+
+/* Puts dilation - 1 fillers between neighbours. */
+rn_value *rn_tfl_dilate(rn_builder *b, rn_value *x, int axis, int64_t dilation, rn_value *filler);
+
+/* Replaces the axis by two: the window, and the tap in it. */
+rn_value *rn_tfl_unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window,
+                        rn_value *filler);
 
 #endif

@@ -3,4 +3,4 @@
 Importing the package registers a generator of random cases for each builtin operator.
 """
 
-from . import elementwise, layers, movement, recurrent  # noqa: F401
+from . import elementwise, layers, movement, recurrent, stablehlo  # noqa: F401

@@ -59,6 +59,7 @@ def plain_binary(case):
 
 
 @generates("ADD_N", "STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM")
+@generates("STABLEHLO_AND")
 def same_shapes(case):
     shape = case.shape()
     case.node([case.input(shape) for _ in range(case.int(2, 4) if case.op == "ADD_N" else 2)])
