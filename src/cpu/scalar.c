@@ -3,26 +3,12 @@
 #include <string.h>
 
 #include "cpu/formula.h"
+#include "ops/evaluate.h"
 
-static int32_t divide(int32_t a, int32_t b)
+static int32_t as_defined(rn_expr_op op, int32_t a, int32_t b)
 {
-    return b == 0 ? 0 : (int32_t)((int64_t)a / b);
-}
-
-static int32_t remainder_of(int32_t a, int32_t b)
-{
-    return b == 0 || b == -1 ? 0 : a % b;
-}
-
-static int32_t power(int32_t a, int32_t b)
-{
-    if (b < 0 && a != 1 && a != -1)
-        return 0;
-    uint32_t result = 1, square = (uint32_t)a;
-    for (uint32_t bits = (uint32_t)b; bits; bits >>= 1, square *= square)
-        if (bits & 1)
-            result *= square;
-    return (int32_t)result;
+    rn_evaluate_term(&(rn_term){op, RN_I32}, RN_I32, &a, (const void *[]){&a, &b, NULL}, 1);
+    return a;
 }
 
 #define FOR_EACH_FLOAT_OP(X)    \
@@ -43,10 +29,10 @@ static int32_t power(int32_t a, int32_t b)
     X(RN_EXPR_POW, powf(a, b))  \
     X(RN_EXPR_ATAN2, atan2f(a, b))
 
-#define FOR_EACH_INTEGER_OP(X)         \
-    X(RN_EXPR_DIV, divide(a, b))       \
-    X(RN_EXPR_REM, remainder_of(a, b)) \
-    X(RN_EXPR_POW, power(a, b))
+#define FOR_EACH_INTEGER_OP(X)                    \
+    X(RN_EXPR_DIV, as_defined(RN_EXPR_DIV, a, b)) \
+    X(RN_EXPR_REM, as_defined(RN_EXPR_REM, a, b)) \
+    X(RN_EXPR_POW, as_defined(RN_EXPR_POW, a, b))
 
 static const void *lane_at(rn_lanes lanes, size_t i)
 {

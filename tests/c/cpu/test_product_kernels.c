@@ -1,0 +1,252 @@
+/* test_product_kernels.c: the kernels of matmul and conv. */
+#include <math.h>
+
+#include "cpu/harness.h"
+#include "ops/evaluate.h"
+
+#define SUM_TOLERANCE 2e-5
+
+static rn_sink random_sink(size_t rows, size_t columns, bool integer)
+{
+    rn_sink sink = {.pitch = columns + random_size(0, 2), .low = -INFINITY, .high = INFINITY};
+    sink.out = blank(span_of(rows, columns, sink.pitch), RN_WORD);
+    if (random_size(0, 1))
+        sink.bias = integer ? guarded_bytes(columns, RN_WORD) : guarded_floats(columns, -1, 1);
+    if (!integer && random_size(0, 1)) {
+        sink.addend_pitch = columns * random_size(0, 1);
+        float *addend = guarded_floats(span_of(rows, columns, sink.addend_pitch), -1, 1);
+        addend[random_size(0, columns - 1)] = NAN;
+        sink.addend = addend;
+    }
+    if (random_size(0, 1))
+        sink.low = -1, sink.high = 2;
+    return sink;
+}
+
+static void expect_sum(const rn_sink *sink, size_t row, size_t column, double sum, bool integer)
+{
+    size_t at = row * sink->pitch + column;
+    if (integer) {
+        uint32_t bias = sink->bias ? ((const uint32_t *)sink->bias)[column] : 0;
+        expect_word(((uint32_t *)sink->out)[at], (uint32_t)(int64_t)sum + bias, at);
+        return;
+    }
+    sum += sink->bias ? ((const float *)sink->bias)[column] : 0;
+    sum += sink->addend ? sink->addend[row * sink->addend_pitch + column] : 0;
+    sum = sum < sink->low ? sink->low : sum > sink->high ? sink->high : sum;
+    expect_close(((float *)sink->out)[at], sum, SUM_TOLERANCE, at);
+}
+
+static void *random_words(size_t count, bool integer)
+{
+    return integer ? guarded_bytes(count, RN_WORD) : guarded_floats(count, -1, 1);
+}
+
+static double product_of_words(const char *a, const char *b, bool integer)
+{
+    if (!integer)
+        return (double)*(const float *)a * *(const float *)b;
+    const int16_t *x = (const int16_t *)a, *y = (const int16_t *)b;
+    return (double)x[0] * y[0] + (double)x[1] * y[1];
+}
+
+static void expect_product(const rn_gemm_job *job, size_t width, bool integer)
+{
+    size_t words = job->run_count * job->depth;
+    for (size_t i = 0; i < job->row_count * job->columns; i++) {
+        size_t row = i / job->columns, column = i % job->columns;
+        const char *panel = (const char *)job->panels + column / width * words * width * RN_WORD;
+        double sum = 0;
+        for (size_t k = 0; k < words; k++)
+            sum += product_of_words(job->rows[row] + job->runs[k / job->depth] +
+                                        k % job->depth * RN_WORD,
+                                    panel + (k * width + column % width) * RN_WORD, integer);
+        expect_sum(&job->sink, row, column, sum, integer);
+    }
+    expect_blank_gaps(job->sink.out, job->row_count, job->columns, job->sink.pitch, RN_WORD);
+}
+
+enum { MAX_ROWS = 14, MAX_COLUMNS = 35, MAX_RUNS = 3 };
+
+/* Integers span all of int16, where any narrower sum would saturate. */
+KERNEL_TEST(gemm, 2 * MAX_ROWS * MAX_COLUMNS)
+{
+    bool integer = round % 2;
+    const char *rows[MAX_ROWS];
+    void *out_rows[MAX_ROWS];
+    ptrdiff_t runs[MAX_RUNS];
+    rn_gemm_job job = {rows, 1 + round / 2 % MAX_ROWS, runs, random_size(1, MAX_RUNS)};
+    job.depth = random_size(1, 13);
+    job.columns = 1 + round / 2 / MAX_ROWS + (job.row_count == 1 ? 56 * random_size(0, 2) : 0);
+    size_t words = job.run_count * job.depth;
+    for (size_t run = 0; run < job.run_count; run++)
+        runs[run] = (job.run_count - 1 - run) * job.depth * RN_WORD;
+    const char *left = random_words(job.row_count * words, integer);
+    job.panels = random_words(rn_round_up(job.columns, kernels->panel_columns) * words, integer);
+    job.upcoming_bytes = 256 * random_size(0, 1); /* in the guard page, and so only ever fetched */
+    job.sink = random_sink(job.row_count, job.columns, integer);
+    for (size_t row = 0; row < job.row_count; row++) {
+        rows[row] = left + (job.row_count - 1 - row) * words * RN_WORD;
+        out_rows[row] = (float *)job.sink.out + row * job.sink.pitch;
+    }
+    rn_gemm_job given = job;
+    if (random_size(0, 1))
+        given.out_rows = out_rows, given.sink.out = NULL;
+    kernels->gemm[integer](&given);
+    expect_product(&job, kernels->panel_columns, integer);
+}
+
+static size_t reach(rn_sweep sweep, size_t slack)
+{
+    return (sweep.outputs + slack - 1) * sweep.stride + (sweep.size - 1) * sweep.dilation + 1;
+}
+
+static float *random_pixels(size_t count, bool whole)
+{
+    float *numbers = guarded_floats(count * RN_DEPTHWISE_CHANNELS, -1, 1);
+    for (size_t i = 0; i < count * RN_DEPTHWISE_CHANNELS && whole; i++)
+        numbers[i] = roundf(numbers[i] * UINT8_MAX);
+    return numbers;
+}
+
+KERNEL_TEST(depthwise, 6 * 2 * 23)
+{
+    enum { PIXEL = RN_DEPTHWISE_CHANNELS };
+    const float *rows[8];
+    rn_depthwise_job job = {rows, .x = {1 + round / 12, 1 + round % 6, 1 + round / 6 % 2, 1}};
+    job.y = (rn_sweep){random_size(1, 2), random_size(1, 3), random_size(1, 2), random_size(1, 2)};
+    job.x.dilation += random_size(0, 4) == 0;
+    job.channels = random_size(1, PIXEL);
+    job.integer = random_size(0, 1);
+    for (size_t y = 0; y < reach(job.y, 0); y++)
+        rows[y] = random_pixels(reach(job.x, RN_DEPTHWISE_SLACK), job.integer);
+    size_t taps = job.y.size * job.x.size, pixels = job.y.outputs * job.x.outputs;
+    job.weights = random_pixels(taps, job.integer);
+    job.sink = random_sink(pixels, job.channels, job.integer);
+    kernels->depthwise(&job);
+
+    for (size_t i = 0; i < pixels * job.channels; i++) {
+        size_t pixel = i / job.channels, c = i % job.channels;
+        double sum = 0;
+        for (size_t t = 0; t < taps; t++) {
+            size_t y = pixel / job.x.outputs * job.y.stride + t / job.x.size * job.y.dilation;
+            size_t x = pixel % job.x.outputs * job.x.stride + t % job.x.size * job.x.dilation;
+            sum += (double)rows[y][x * PIXEL + c] * job.weights[t * PIXEL + c];
+        }
+        expect_sum(&job.sink, pixel, c, sum, job.integer);
+    }
+    expect_blank_gaps(job.sink.out, pixels, job.channels, job.sink.pitch, RN_WORD);
+}
+
+/* What tap t contributes to the weight of point j. */
+static double winograd_factor(int points, int j, int t)
+{
+    double near = points == 4 ? 1 : RN_WINOGRAD_NEAR;
+    const double at[] = {0, near, -near, RN_WINOGRAD_FAR, -RN_WINOGRAD_FAR};
+    if (j == points - 1)
+        return t == 2;
+    double factor = pow(at[j], t);
+    for (int k = 0; k < points - 1; k++)
+        factor /= k == j ? 1 : at[j] - at[k];
+    return factor;
+}
+
+/* Both transforms, around a product with one 3x3 filter, are a convolution with it. */
+KERNEL_TEST(winograd, 2 * 4 * 19)
+{
+    int m = round % 2 ? 4 : 2, points = m + 2;
+    size_t channels = 1 + round / 8, pitch = rn_round_up(channels, kernels->lanes);
+    const float *pixels[6 * 6], *filter = guarded_floats(9, -1, 1);
+    for (int i = 0; i < points * points; i++)
+        pixels[i] = random_size(0, 5) ? guarded_floats(channels, -1, 1) : NULL;
+    float *transformed = blank(points * points * pitch, RN_WORD);
+    kernels->winograd_input[m == 4](transformed, pitch, pixels, channels);
+    for (int i = 0; i < points * points; i++) {
+        double weight = 0;
+        for (int t = 0; t < 9; t++)
+            weight += filter[t] * winograd_factor(points, i / points, t / 3) *
+                      winograd_factor(points, i % points, t % 3);
+        for (size_t c = 0; c < pitch; c++)
+            transformed[i * pitch + c] *= (float)weight;
+    }
+    rn_winograd_tile tile = {transformed, pitch, channels, random_size(1, m), 1 + round / 2 % m};
+    tile.image_width = tile.width;
+    tile.sink = random_sink(tile.height * tile.width, channels, false);
+    kernels->winograd_output[m == 4](&tile);
+
+    for (size_t i = 0; i < tile.height * tile.width * channels; i++) {
+        size_t at = i / channels, c = i % channels;
+        double sum = 0;
+        for (size_t t = 0; t < 9; t++) {
+            const float *pixel =
+                pixels[(at / tile.width + t / 3) * points + at % tile.width + t % 3];
+            sum += pixel ? (double)pixel[c] * filter[t] : 0;
+        }
+        expect_sum(&tile.sink, at, c, sum, false);
+    }
+    expect_blank_gaps(tile.sink.out, tile.height * tile.width, channels, tile.sink.pitch, RN_WORD);
+}
+
+static int32_t column_word(rn_column_words words, size_t column)
+{
+    return ((const int32_t *)words.values)[words.per_column ? column : 0];
+}
+
+/* Round multipliers give ties, and wild parameters every kind of overflow. */
+static void draw_fixed_point(rn_requantize_job *job, size_t count, size_t style)
+{
+    int32_t *multipliers = guarded_bytes(count, RN_WORD), *shifts = blank(count, RN_WORD);
+    for (size_t i = 0; i < count; i++) {
+        bool wild = style == 0;
+        shifts[i] = wild ? (int32_t)random_size(0, 70) - 35 : -(int32_t)random_size(0, 12);
+        multipliers[i] =
+            wild ? multipliers[i] : (style == 1 ? 0 : multipliers[i] & INT32_MAX) | 1 << 30;
+    }
+    job->multipliers.values = multipliers;
+    job->shifts = (rn_column_words){shifts, job->multipliers.per_column};
+}
+
+KERNEL_TEST(requantize, 12 * 41)
+{
+    rn_requantize_job job = {.rows = random_size(1, 9), .columns = 1 + round / 12};
+    job.pitch = job.columns + random_size(0, 2);
+    job.out = blank(span_of(job.rows, job.columns, job.pitch), 1);
+    int32_t *sums = guarded_bytes(job.rows * job.columns, RN_WORD),
+            least = round % 2 ? INT8_MIN : 0;
+    for (size_t i = 0; i < job.rows * job.columns; i++)
+        sums[i] >>= random_size(0, 7) ? random_size(14, 28) : 0;
+    job.sums = sums;
+    job.zero = least + (int32_t)random_size(0, 200);
+    job.low = random_size(0, 1) ? least : job.zero;
+    job.high = least + (int32_t)random_size(200, UINT8_MAX);
+    job.multipliers.per_column = random_size(0, 1);
+    size_t count = job.multipliers.per_column ? job.columns : 1, style = round / 2 % 6;
+    if (style < 4)
+        draw_fixed_point(&job, count, style);
+    else
+        job.multipliers.values =
+            style == 4 ? guarded_floats(count, 0.25f, 0.25f) : guarded_floats(count, -0.1f, 0.1f);
+    kernels->requantize(&job);
+
+    for (size_t i = 0; i < job.rows * job.columns; i++) {
+        size_t column = i % job.columns, at = i / job.columns * job.pitch + column;
+        int64_t want;
+        if (job.shifts.values) {
+            int32_t scaled = rn_rescale_int(sums[i], column_word(job.multipliers, column),
+                                            column_word(job.shifts, column));
+            want = (int32_t)((uint32_t)scaled + (uint32_t)job.zero);
+        } else {
+            float scale = ((const float *)job.multipliers.values)[count > 1 ? column : 0];
+            want = llrintf((float)sums[i] * scale) + job.zero;
+        }
+        expect_word(job.out[at], (uint8_t)rn_clamp_i64(want, job.low, job.high), at);
+    }
+    expect_blank_gaps(job.out, job.rows, job.columns, job.pitch, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm), cmocka_unit_test(depthwise),
+                                       cmocka_unit_test(winograd), cmocka_unit_test(requantize)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,145 @@
+"""The CPU's drivers at sizes that span several of their blocks, which the common suite is too small
+for: against the oracle, with each instruction set, and bit for bit across thread counts."""
+
+import numpy as np
+import pytest
+from suite import CASES, compare
+from suite.graph import Graph
+
+import runnel
+
+SEEDS = 4
+
+
+def conv(g, x, filters, size, groups=1, **attributes):
+    depth = x.shape[1] // groups
+    sizes = [size] * (x.rank - 2)
+    weights = g.factor([filters, depth, *sizes], "float32", depth * np.prod(sizes), constant=1)
+    attributes.setdefault("pads", [size // 2] * 2 * len(sizes))
+    return g.Conv(x, weights, g.weights([filters]), group=groups, **attributes)
+
+
+def any_epilogue(g, y):
+    return g.pick(
+        lambda: y,
+        lambda: g.Relu(g.Add(y, g.input(y.shape))),
+        lambda: g.Mul(y, g.Sigmoid(y)),
+        lambda: g.PRelu(y, g.weights([y.shape[1]] + [1] * (y.rank - 2))),
+    )()
+
+
+def inverted_residual(g):
+    x = g.input([g.pick(1, 2), g.pick(8, 19), g.integer(30, 70), g.pick(9, 57, 230)])
+    channels, stride = g.pick(48, 67, 96), g.pick(1, 2)
+    wide = g.Clip(conv(g, x, channels, 1), 0.0, 6.0)
+    return any_epilogue(g, conv(g, wide, channels, g.pick(3, 5), channels, strides=[stride] * 2))
+
+
+def long_depthwise(g):
+    x = g.input([1, 40, g.integer(900, 3000)])
+    return any_epilogue(g, conv(g, x, 40, 20, 40, dilations=[g.pick(1, 16)], pads=[300, 0]))
+
+
+def many_tiles(g):
+    x = g.input([g.pick(1, 2), g.pick(32, 45), g.integer(30, 60), g.integer(30, 60)])
+    return any_epilogue(g, conv(g, x, g.pick(40, 64), 3, pads=g.integers(4, 0, 2)))
+
+
+def few_tiles(g):
+    return any_epilogue(g, conv(g, g.input([1, g.pick(128, 250), 7, 8]), g.pick(100, 256), 3))
+
+
+def deep_product(g):
+    rows, depth, columns = g.pick(1, 13, 150), g.integer(2000, 3500), g.integer(100, 400)
+    y = g.MatMul(g.input([rows, depth]), g.factor([depth, columns], "float32", depth, 0.5))
+    return any_epilogue(g, y)
+
+
+def tall_product(g):
+    rows, depth, columns = g.integer(500, 3000), g.integer(3, 40), g.pick(3, 24, 700)
+    return any_epilogue(
+        g, g.MatMul(g.input([rows, depth]), g.weights([depth, columns], low=-1, high=1))
+    )
+
+
+def attention(g):
+    q, k, v = (g.input([2, 70, 3, 24], low=-1, high=1) for _ in range(3))
+    scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
+    return g.MatMul(g.Softmax(scores), g.Transpose(v, perm=[0, 2, 1, 3]))
+
+
+def byte_convolution(g):
+    x = g.input([1, g.pick(3, 32, 51), g.integer(40, 70), g.integer(40, 70)], "uint8")
+    weights = g.weights([g.pick(24, 70), x.shape[1], 3, 3], "uint8")
+    return g.ConvInteger(x, weights, np.uint8(3), np.uint8(250), pads=[1, 1, 1, 0])
+
+
+KERNELS = {
+    inverted_residual: "gemm into depthwise",
+    long_depthwise: "depthwise",
+    many_tiles: "winograd 4x4",
+    few_tiles: "winograd",
+    deep_product: "gemm",
+    tall_product: "gemm",
+    attention: "gemm",
+    byte_convolution: "window gemm",
+}
+LARGE_CASES = {case.__name__: case for case in KERNELS}
+
+
+def open_session(graph, device="cpu", **options):
+    return runnel.Session(graph.model().SerializeToString(), device=device, **options)
+
+
+def expect_close(graph, got, want):
+    for name in want:
+        problem = compare.difference(got[name], want[name], graph.uses("float16"), graph.slack)
+        assert problem is None, f"{name} {problem}\n{graph}"
+
+
+@pytest.fixture
+def use_kernels(monkeypatch, tmp_path_factory):
+    """The package opens a device once for each cache folder, so each choice gets its own."""
+
+    def use(name):
+        monkeypatch.setenv("RUNNEL_CPU_ISA", name)
+        monkeypatch.setenv("RUNNEL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / f"isa_{name}"))
+
+    return use
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("name", LARGE_CASES)
+@pytest.mark.parametrize("isa", ["", "plain"], ids=["best", "plain"])
+def test_large_case(name, seed, isa, use_kernels):
+    use_kernels(isa)
+    graph = Graph(name, seed, LARGE_CASES)
+    inputs = next(graph.runs())
+    alone = open_session(graph, threads=1)
+    results = alone.run(inputs)
+    expect_close(graph, results, compare.oracle(graph)(inputs))
+    kernels = [step["kernel"] for step in alone.plan()["steps"]]
+    assert any(kernel.startswith(KERNELS[LARGE_CASES[name]]) for kernel in kernels), kernels
+    assert "reference" not in kernels
+
+    for threads in (2, 5):
+        for output, shared in open_session(graph, threads=threads).run(inputs).items():
+            assert shared.tobytes() == results[output].tobytes()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_plain_kernels(name, use_kernels):
+    use_kernels("plain")
+    for seed in range(2):
+        graph = Graph(name, seed)
+        inputs = next(graph.runs())
+        want = open_session(graph, "reference").run(inputs)
+        expect_close(graph, open_session(graph, threads=2).run(inputs), want)
+
+
+def test_the_environment_chooses_the_kernels(use_kernels):
+    use_kernels("plain")
+    assert "plain kernels" in next(d for d in runnel.devices() if d["name"] == "cpu")["description"]
+    use_kernels("abacus")
+    with pytest.raises(runnel.Error, match="RUNNEL_CPU_ISA is 'abacus'"):
+        open_session(Graph("attention", 0, LARGE_CASES))
