@@ -309,6 +309,7 @@ typedef struct rn_plan_info {
     size_t weight_bytes;     /* packed constants that the plan uses */
     size_t kernels_compiled; /* from source, by this session so far; cache hits do not count */
     size_t plans_built;      /* by this session so far */
+    size_t bytes_packed;     /* of constants, by this session so far; shared ones do not count */
     size_t step_count;
     const rn_step_info *const *steps;
 } rn_plan_info;

@@ -17,8 +17,9 @@ PyObject *describe_plan(const rn_plan_info *plan)
         if (!append_new(steps, describe_step(plan->steps[i])))
             Py_CLEAR(steps);
     }
-    return Py_BuildValue("{sNsNsNsNsN}", "arena_bytes", PyLong_FromSize_t(plan->arena_bytes),
-                         "weight_bytes", PyLong_FromSize_t(plan->weight_bytes), "kernels_compiled",
+    return Py_BuildValue("{sNsNsNsNsNsN}", "bytes_packed", PyLong_FromSize_t(plan->bytes_packed),
+                         "arena_bytes", PyLong_FromSize_t(plan->arena_bytes), "weight_bytes",
+                         PyLong_FromSize_t(plan->weight_bytes), "kernels_compiled",
                          PyLong_FromSize_t(plan->kernels_compiled), "plans_built",
                          PyLong_FromSize_t(plan->plans_built), "steps", steps);
 }

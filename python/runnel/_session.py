@@ -26,6 +26,7 @@ class Plan(TypedDict):
     weight_bytes: int
     kernels_compiled: int
     plans_built: int
+    bytes_packed: int
     steps: list[Step]
 
 

@@ -30,6 +30,8 @@ rn_status rn_session_plan(rn_session *session, const rn_plan_info **out)
     rn_plan_info *report = &session->report;
     *report = (rn_plan_info){.kernels_compiled = session->engine.kernels_compiled,
                              .plans_built = session->engine.plans_built};
+    for (int site = 0; site < RN_SITE_COUNT; site++)
+        report->bytes_packed += session->engine.sites[site].bytes_packed;
     rn_program_visit_plans(session->program, count_plan, report);
     if (report->step_count > session->report_capacity) {
         const rn_step_info **steps =

@@ -16,6 +16,7 @@ typedef struct {
     rn_queue *queue;
     rn_block *arena; /* several blocks where the device caps a buffer's size */
     size_t arena_count;
+    size_t bytes_packed; /* of weights that the device's cache lacked */
 } rn_site;
 
 enum { RN_SITE_MAIN, RN_SITE_FALLBACK, RN_SITE_COUNT };

@@ -32,16 +32,6 @@ void rn_weight_cache_free(rn_weight_cache *cache)
     free(cache);
 }
 
-size_t rn_weight_cache_bytes(rn_weight_cache *cache)
-{
-    size_t bytes = 0, cursor = 0;
-    rn_mutex_lock(&cache->lock);
-    for (const rn_weight *weight; (weight = rn_table_next(&cache->weights, &cursor));)
-        bytes += weight->bytes;
-    rn_mutex_unlock(&cache->lock);
-    return bytes;
-}
-
 static rn_status key_of(const rn_packing *packing, rn_hash *key)
 {
     *key = (rn_hash){0};
@@ -125,11 +115,13 @@ static rn_status find_or_add(rn_site *site, const rn_packing *packing, rn_hash k
     rn_status status = fill(site, packing, weight);
     if (status == RN_OK)
         status = rn_table_put(weights, &weight->key, sizeof weight->key, weight);
-    if (status == RN_OK)
-        *out = weight;
-    else
+    if (status != RN_OK) {
         destroy(site->device, weight);
-    return status;
+        return status;
+    }
+    site->bytes_packed += weight->bytes;
+    *out = weight;
+    return RN_OK;
 }
 
 rn_status rn_weight_acquire(rn_site *site, const rn_packing *packing, rn_weight **out)

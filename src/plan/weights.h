@@ -20,9 +20,6 @@ typedef struct {
 rn_status rn_weight_cache_new(rn_weight_cache **out);
 void rn_weight_cache_free(rn_weight_cache *cache); /* must be empty; accepts NULL */
 
-/* What the cache holds now, in all. */
-size_t rn_weight_cache_bytes(rn_weight_cache *cache);
-
 /* A packing without a `pack` function stands for its first source in the plain layout. */
 rn_status rn_weight_acquire(rn_site *site, const rn_packing *packing, rn_weight **out);
 void rn_weight_release(rn_device *device, rn_weight *weight);

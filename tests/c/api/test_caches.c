@@ -2,7 +2,6 @@
 #include "api/device.h"
 #include "api/onnx_writer.h"
 #include "api/sessions.h"
-#include "plan/weights.h"
 
 enum { WIDEST = 200 };
 
@@ -41,17 +40,17 @@ static void weights_shared_on(const char *name)
     expect_ok(rn_session_new(model, device, NULL, &first));
     expect_ok(rn_session_new(model, device, NULL, &second));
 
-    run_width(first, 40);
-    size_t bytes = rn_weight_cache_bytes(device->weights);
+    size_t bytes = run_width(first, 40)->bytes_packed;
     assert_true(bytes > 0);
-    run_width(first, WIDEST);
-    run_width(second, 3);
-    assert_int_equal(rn_weight_cache_bytes(device->weights), bytes);
-
+    assert_int_equal(run_width(first, WIDEST)->bytes_packed, bytes);
+    assert_int_equal(run_width(second, 3)->bytes_packed, 0);
     rn_session_free(first);
-    assert_int_equal(rn_weight_cache_bytes(device->weights), bytes);
-    rn_session_free(second);
-    assert_int_equal(rn_weight_cache_bytes(device->weights), 0);
+    assert_int_equal(run_width(second, 4)->bytes_packed, 0);
+
+    rn_session_free(second); /* the weights go with their last user */
+    expect_ok(rn_session_new(model, device, NULL, &first));
+    assert_int_equal(run_width(first, 40)->bytes_packed, bytes);
+    rn_session_free(first);
     rn_model_free(model);
     rn_device_free(device);
 }
