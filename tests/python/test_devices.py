@@ -16,16 +16,27 @@ import runnel
 HOST_TESTS = {"test_reference": "reference", "test_cpu": "cpu"}
 HOST_SEEDS = 12
 
-# Each case compiles its own kernels, which takes most of a second where OpenCL runs on the CPU.
-GPU_SEEDS = 1
-HALF_CASES = ("conv", "depthwise_conv", "matmul", "layer_norm", "softmax", "image_network")
+# A case compiles its own kernels, which takes a second or more where OpenCL runs on the CPU. So a
+# GPU gets one seed, and the cases not named here count as slow.
+QUICK_GPU_CASES = {
+    "test_gpu": """
+        float_functions special_values float_pairs integer_pairs compare_and_select casts
+        transpose strided_slice concat pad gather scatter_elements non_zero
+        conv pointwise_conv wide_conv depthwise_conv grouped_conv deconv
+        max_pool average_pool resize
+        float_reduce arg_reduce softmax layer_norm matmul gemm empty_matmul
+        integer_matmul integer_conv quantize qdq_conv cumulative_sum top_k recurrent
+        shared_results false_identities growing_cache
+    """,
+    "test_gpu_half": "conv depthwise_conv matmul softmax layer_norm",
+}
 
 
 def is_wanted(test, devices):
     if not devices:
         return True
-    if test.__name__ in HOST_TESTS:
-        return HOST_TESTS[test.__name__] in devices
+    if test in HOST_TESTS:
+        return HOST_TESTS[test] in devices
     return any(device not in HOST_TESTS.values() for device in devices)
 
 
@@ -33,16 +44,19 @@ def pytest_generate_tests(metafunc):
     if "seed" not in metafunc.fixturenames:
         return
     asked = metafunc.config.getoption("seeds")
-    test = metafunc.function
+    test = metafunc.function.__name__
     if not is_wanted(test, metafunc.config.getoption("device")):
-        names, seeds = [], []
-    elif asked:
-        names, seeds = CASES, range(*map(int, asked.split(":")))
-    elif test.__name__ in HOST_TESTS:
-        names, seeds = CASES, range(HOST_SEEDS)
+        cases = []
+    elif asked or test in HOST_TESTS:
+        seeds = range(*map(int, asked.split(":"))) if asked else range(HOST_SEEDS)
+        cases = [(name, seed) for name in CASES for seed in seeds]
     else:
-        names, seeds = HALF_CASES if test is test_gpu_half else CASES, range(GPU_SEEDS)
-    metafunc.parametrize("name, seed", [(name, seed) for name in names for seed in seeds])
+        quick = QUICK_GPU_CASES[test].split()
+        cases = [(name, 0) for name in quick]
+        cases += [
+            pytest.param(name, 0, marks=pytest.mark.slow) for name in CASES if name not in quick
+        ]
+    metafunc.parametrize("name, seed", cases)
 
 
 def explain(graph, session):

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import layers, windows
 from .elementwise import drawn_from
-from .graph import case, random_array
+from .graph import INTEGERS, case, random_array
 from .reductions import matrix_sizes
 
 BYTES = ("uint8", "int8")
@@ -59,6 +59,39 @@ def integer_conv(g):
     x, kernel = layers.image(g, shape, dtype), g.operand(weights, dtype, constant=0.8)
     zeros = [zero_point(g, dtype), zero_point(g, dtype)] if g.chance(0.8) else []
     return layers.either_layout(g, g.ConvInteger(x, kernel, *zeros, **attributes))
+
+
+def exact_step(g, x):
+    """An elementwise step that has one right answer, whatever x's type."""
+    if x.dtype.kind == "f":  # whole numbers, which float32 holds exactly
+        return g.cast(g.node(g.pick("Floor", "Round"), g.Mul(x, 0.25)), "int32")
+    other = g.operand(g.broadcastable(x.shape), x.dtype, -100, 100)
+    return g.pick(
+        lambda: g.node(g.pick("Add", "Sub", "Mul", "Min", "Max", "BitwiseXor"), x, other),
+        lambda: g.Where(g.node(g.pick("Less", "Equal", "GreaterOrEqual"), x, other), other, x),
+        lambda: g.node(g.pick("Div", "Mod"), x, g.pick(2, 3, 16)),
+        lambda: g.Clip(x, 3, 90),
+        lambda: g.cast(x, g.pick(*INTEGERS)),
+        lambda: g.cast(g.cast(x, "int16"), "float32"),
+    )()
+
+
+@case
+def integer_epilogue(g):
+    """Fused steps must wrap in their own types, not in the type that a kernel holds them in."""
+    g.onnxruntime_is_right = g.survives_half = False  # see integer_pairs
+    x = layers.image(g, [1, g.size(33), g.size(9), g.size(9)], "uint8")
+    y = g.pick(
+        lambda: g.ConvInteger(x, g.weights([g.size(33), x.shape[1], 1, 1], "uint8")),
+        lambda: g.ConvInteger(x, g.weights([x.shape[1], 1, 1, 1], "uint8"), group=x.shape[1]),
+        lambda: g.MatMulInteger(x, g.weights([x.shape[3], g.size(33)], "int8")),
+        lambda: g.ReduceMax(x, g.axes(x)),
+        lambda: g.ArgMin(x, axis=g.axis(x)),
+        lambda: x,
+    )()
+    for _ in range(g.integer(1, 6)):
+        y = exact_step(g, y)
+    return y
 
 
 @case

@@ -111,6 +111,32 @@ def deep_conv(g):
 
 
 @case
+def conv_of_many_tiles(g):
+    """Enough work for a 3x3 convolution to be worth a transform, with ragged edges."""
+    x = layers.image(g, [g.pick(1, 1, 2), g.integer(16, 72), *g.integers(2, 7, 30)])
+    shape = [g.integer(16, 72), x.shape[1], 3, 3]
+    pads = g.pick([1] * 4, g.integers(4, 0, 2))
+    y = g.Conv(x, g.factor(shape, x.dtype, 9 * x.shape[1]), g.weights(shape[:1]), pads=pads)
+    return layers.either_layout(g, layers.epilogue(g, y))
+
+
+@case
+def depthwise_between_pointwise(g):
+    """A back end may run two of the three as one step."""
+    attributes = window(g, 2)
+    spatial = extents(g, attributes, 2_500)
+    x = layers.image(g, [g.pick(1, 1, 2), g.size(33), *spatial])
+    wide = layers.epilogue(g, layers.conv(g, x, g.size(129)))
+    shape = [wide.shape[1], 1, *attributes["kernel_shape"]]
+    weights = g.factor(shape, x.dtype, math.prod(shape[1:]), constant=1)
+    y = g.Conv(wide, weights, g.weights(shape[:1]), group=shape[0], **attributes)
+    y = layers.epilogue(g, y)
+    y = layers.conv(g, y, g.size(33)) if g.chance() else y
+    y = layers.either_layout(g, y)
+    return [y, wide] if g.chance(0.15) else y
+
+
+@case
 def conv_of_large_image(g):
     channels = g.pick(3, 8, 16, 20)
     x = layers.image(g, [1, channels, g.integer(50, 130), g.integer(50, 130)])
