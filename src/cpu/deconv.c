@@ -109,13 +109,17 @@ bool rn_cpu_deconv(rn_cpu_draft *d)
     enum { CYCLES_PER_PIXEL = 50 };
     const rn_node *node = d->node;
     const rn_conv_attrs *attrs = node->attrs;
+    if (!rn_type_is_float(node->in[0]->type))
+        return false;
+    if (rn_cpu_depthwise(d))
+        return true;
     int64_t channels = rn_dim(node->out[0], -1);
     int64_t pixels = rn_count(node->in[0]) / rn_dim(node->in[0], -1);
     deconv_state s = {.groups = attrs->groups,
                       .columns = channels / attrs->groups,
                       .taps = rn_window_taps(&attrs->window)};
     double products = (double)pixels * (double)s.taps * (double)channels;
-    if (!rn_type_is_float(node->in[0]->type) || s.taps > MAX_TAPS || products > INT32_MAX)
+    if (s.taps > MAX_TAPS || products > INT32_MAX)
         return false;
 
     rn_cpu_begin(d, "gemm and sum");

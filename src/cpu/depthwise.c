@@ -3,7 +3,8 @@
  * A thread takes a patch of the output and a block of channels, and slides a ring of padded input
  * rows down it. The rows are copied from the input, or computed on the spot where a pointwise
  * convolution makes that input, which then never reaches memory. Bytes become floats, in which
- * their sums are exact. */
+ * their sums are exact. A transposed convolution is a plain one with its taps reversed, over an
+ * input with zeros between its pixels. */
 #include <string.h>
 
 #include "cpu/drivers.h"
@@ -18,6 +19,7 @@ enum {
     MAX_RING_ROWS = 256,
     MAX_RING_BYTES = 4 << 20,
     BAND_ROWS = 28,
+    MAX_SPREAD = 16, /* zeros for each pixel of a transposed convolution */
     POINTWISE_ROWS = 240,
 };
 
@@ -25,6 +27,7 @@ enum {
 typedef struct {
     rn_window_axis window;
     int64_t inputs, outputs;
+    int64_t spacing; /* of the node's own input among `inputs` */
     int64_t part, parts;
 } cut_axis;
 
@@ -64,6 +67,18 @@ static float *ring_row(const patch *p, int64_t slot)
     return p->ring + slot * p->s->ring_pixels * BLOCK;
 }
 
+/* Where the input's row `y` goes. */
+static float *first_pixel(const patch *p, int64_t y)
+{
+    return ring_row(p, y % p->s->ring_rows) + p->left * BLOCK;
+}
+
+/* Lanes beyond the last channel are never stored, but stale bits in them could be slow. */
+static bool has_idle_lanes(const patch *p)
+{
+    return p->channels % (p->s->pointwise_epilogue.formula ? BLOCK : p->range->kernels->lanes) != 0;
+}
+
 static void place_patch(patch *p, int64_t part)
 {
     const depthwise_state *s = p->s;
@@ -74,8 +89,7 @@ static void place_patch(patch *p, int64_t part)
     p->source_x = rn_clamp_i64(start, 0, s->x.inputs);
     p->source_width = rn_clamp_i64(start + needed, 0, s->x.inputs) - p->source_x;
 
-    /* Lanes beyond the last channel are never stored, but stale bits in them could be slow. */
-    int64_t kept = s->channels % p->range->kernels->lanes ? 0 : p->source_width;
+    int64_t kept = has_idle_lanes(p) ? 0 : p->source_width;
     for (int64_t slot = 0; slot < s->ring_rows; slot++) {
         memset(ring_row(p, slot), 0, (size_t)p->left * PIXEL_BYTES);
         memset(ring_row(p, slot) + (p->left + kept) * BLOCK, 0,
@@ -94,14 +108,13 @@ static const char *source_row(const patch *p, int64_t y)
 
 static void compute_rows(const patch *p, int64_t first, int64_t end)
 {
-    static const ptrdiff_t single_run = 0;
     const depthwise_state *s = p->s;
     const char *rows[POINTWISE_ROWS];
     void *out_rows[POINTWISE_ROWS];
     const float *bias = rn_cpu_at(p->range, s->pointwise_epilogue.bias);
     int64_t upcoming = rn_min_i64(s->channels - p->channel - p->channels, BLOCK);
     rn_gemm_job job = {.rows = rows,
-                       .runs = &single_run,
+                       .runs = &rn_cpu_single_run,
                        .run_count = 1,
                        .depth = s->source_channels,
                        .panels = rn_cpu_panel(&s->pointwise, p->range, 0, p->channel),
@@ -114,7 +127,7 @@ static void compute_rows(const patch *p, int64_t first, int64_t end)
     size_t count = 0;
     for (int64_t y = first; y < end; y++) {
         const char *from = source_row(p, y);
-        float *to = ring_row(p, y % s->ring_rows) + p->left * BLOCK;
+        float *to = first_pixel(p, y);
         for (int64_t x = 0; x < p->source_width; x++) {
             rows[count] = from + x * s->source_channels * RN_WORD;
             out_rows[count++] = to + x * BLOCK;
@@ -131,8 +144,11 @@ static void fill_rows(const patch *p, int64_t first, int64_t end)
     const depthwise_state *s = p->s;
     if (!s->convert)
         compute_rows(p, first, end);
+    for (int64_t y = first; y < end && s->pointwise_epilogue.formula && p->source_width > 0; y++)
+        rn_formula_apply(s->pointwise_epilogue.formula, p->range, first_pixel(p, y),
+                         p->source_width * BLOCK);
     for (int64_t y = first; y < end && s->convert && p->source_width > 0; y++)
-        s->convert(&(rn_move_job){ring_row(p, y % s->ring_rows) + p->left * BLOCK, BLOCK,
+        s->convert(&(rn_move_job){first_pixel(p, y), BLOCK,
                                   source_row(p, y) + p->channel * s->source_size, s->channels,
                                   p->source_width, p->channels, s->zero});
 }
@@ -179,11 +195,12 @@ static void convolve_patches(const void *state, const rn_cpu_range *range)
     patch p = {s, range, rn_cpu_own(range, s->ring), .x = -1};
     for (int64_t item = range->first; item < range->end; item++) {
         int64_t place = item / s->blocks, part = place % s->x.parts, band = place / s->x.parts;
-        if (p.x != part * s->x.part)
-            place_patch(&p, part);
+
         p.image = band / s->y.parts;
         p.channel = item % s->blocks * BLOCK;
         p.channels = rn_min_i64(BLOCK, s->channels - p.channel);
+        if (p.x != part * s->x.part || has_idle_lanes(&p))
+            place_patch(&p, part);
         int64_t y = band % s->y.parts * s->y.part;
         convolve_band(&p, y, rn_min_i64(y + s->y.part, s->y.outputs));
     }
@@ -193,6 +210,7 @@ typedef struct {
     rn_type type;
     int64_t channels, taps;
     int32_t zero;
+    bool reversed;
 } weight_packer;
 
 static void pack_block(const void *state, const void *source, void *packed, int64_t block)
@@ -202,7 +220,9 @@ static void pack_block(const void *state, const void *source, void *packed, int6
     for (int64_t t = 0; t < w->taps; t++)
         for (int64_t c = block * BLOCK; c < (block + 1) * BLOCK; c++)
             *to++ = c < w->channels
-                        ? (float)(rn_load_float(w->type, source, c * w->taps + t) - w->zero)
+                        ? (float)(rn_load_float(w->type, source,
+                                                c * w->taps + (w->reversed ? w->taps - 1 - t : t)) -
+                                  w->zero)
                         : 0;
 }
 
@@ -210,23 +230,25 @@ static int pack_weights(rn_cpu_draft *d, const depthwise_state *s, int32_t zero)
 {
     rn_value *weights = d->node->in[1];
     rn_cpu_view stored = rn_cpu_read_weights(d, weights);
-    weight_packer w = {stored.type, s->channels, s->y.window.size * s->x.window.size, zero};
+    weight_packer w = {stored.type, s->channels, s->y.window.size * s->x.window.size, zero,
+                       d->node->op == &rn_op_deconv};
     char layout[RN_CPU_LAYOUT_BYTES];
-    rn_cpu_name_layout(layout, "depthwise", (int64_t[]){w.channels, zero}, 2);
+    rn_cpu_name_layout(layout, "depthwise", (int64_t[]){w.channels, zero, w.reversed}, 3);
     return rn_cpu_pack(d, &(rn_cpu_packing){layout, stored.operand,
                                             weights->constant ? weights : NULL, s->blocks,
                                             w.taps * PIXEL_BYTES, pack_block, &w, sizeof w});
 }
 
 /* The convolution that makes the node's input, if its pixels are worth computing row by row. */
-static const rn_node *pointwise_producer(const rn_node *node, depthwise_state *s)
+static const rn_node *pointwise_producer(const rn_node *node, const depthwise_state *s)
 {
     enum { MAX_SPAN = 8 }; /* patches overlap by this much, which is then computed twice */
     const rn_node *conv = rn_made_by(node->in[0], &rn_op_conv);
-    if (!conv || !rn_used_once(node->in[0]) || node->in[0]->constant ||
+    if (!conv || node->op != &rn_op_conv || !rn_used_once(node->in[0]) || node->in[0]->constant ||
         rn_dim(node->in[0], -1) != s->channels || reach(&s->y, 1) > MAX_SPAN ||
         reach(&s->x, 1) > MAX_SPAN || !rn_cpu_can_compute(conv) || rn_count(conv->in[0]) == 0 ||
-        !rn_cpu_only_clamps(conv, &s->pointwise_epilogue.low, &s->pointwise_epilogue.high))
+        conv->in_count > conv->own_count || !rn_type_is_float(conv->in[0]->type) ||
+        conv->out[0]->type != RN_F32)
         return NULL;
     const rn_conv_attrs *attrs = conv->attrs;
     for (int k = 0; k < attrs->window.rank; k++) {
@@ -244,10 +266,11 @@ static void read_pointwise(rn_cpu_draft *d, depthwise_state *s, const rn_node *c
     s->source_channels = rn_dim(conv->in[0], -1);
     s->source_size = RN_WORD;
     s->pointwise = rn_cpu_pack_rows_as_columns(d, conv->in[1], 0, s->channels);
-    s->pointwise_epilogue.bias = rn_cpu_read_words(d, conv->in[2]);
+    s->pointwise_epilogue = rn_cpu_plan_activation(d, conv);
 }
 
-/* With a multiplier, each channel of the input is first repeated. */
+/* With a multiplier, each channel of the input is first repeated, and for a transposed convolution
+ * its pixels are spread out. */
 static void read_input(rn_cpu_draft *d, depthwise_state *s)
 {
     rn_value *x = d->node->in[0];
@@ -256,21 +279,41 @@ static void read_input(rn_cpu_draft *d, depthwise_state *s)
     s->source_channels = s->channels;
     s->source_size = (int64_t)rn_type_size(type);
     s->convert = d->kernels->convert[type][RN_F32];
-    rn_shape repeated = RN_SHAPE(rn_count(x), s->channels / rn_dim(x, -1));
-    if (repeated.dims[1] > 1) {
-        rn_cpu_view from = {s->source, type, 0, {1, 0}};
-        s->source = rn_cpu_scratch(d, rn_shape_count(&repeated) * s->source_size);
-        rn_cpu_view to = rn_cpu_dense(s->source, type, &repeated);
-        rn_cpu_move(d, &repeated, &to, &from, 0);
-    }
+    int64_t images = rn_dim(x, 0), multiplier = s->channels / rn_dim(x, -1);
+    bool spreads = s->y.spacing > 1 || s->x.spacing > 1;
+    if (multiplier == 1 && !spreads)
+        return;
+
+    enum { IMAGE, Y, X, CHANNEL, COPY };
+    rn_shape shape = RN_SHAPE(images, s->y.inputs, s->x.inputs, rn_dim(x, -1), multiplier);
+    rn_cpu_view to =
+        rn_cpu_dense(rn_cpu_scratch(d, rn_shape_count(&shape) * s->source_size), type, &shape);
+    if (spreads)
+        rn_cpu_move(d, &shape, &to, &(rn_cpu_view){RN_NO_OPERAND, type}, 0);
+    to.strides[Y] *= s->y.spacing, to.strides[X] *= s->x.spacing;
+    shape.dims[Y] = rn_ceil_div(s->y.inputs, s->y.spacing),
+    shape.dims[X] = rn_ceil_div(s->x.inputs, s->x.spacing);
+    rn_shape stored = shape;
+    stored.dims[COPY] = 1;
+    rn_cpu_view from = rn_cpu_dense(s->source, type, &stored);
+    from.strides[COPY] = 0;
+    rn_cpu_move(d, &shape, &to, &from, 0);
+    s->source = to.operand;
 }
 
 static cut_axis axis_of(const rn_node *node, int k)
 {
     if (k < 0)
-        return (cut_axis){{1, 1, 1}, 1, 1};
-    return (cut_axis){((const rn_conv_attrs *)node->attrs)->window.axes[k],
-                      rn_dim(node->in[0], k + 1), rn_dim(node->out[0], k + 1)};
+        return (cut_axis){{1, 1, 1}, 1, 1, 1};
+    cut_axis axis = {((const rn_conv_attrs *)node->attrs)->window.axes[k],
+                     rn_dim(node->in[0], k + 1), rn_dim(node->out[0], k + 1), 1};
+    if (node->op == &rn_op_deconv) {
+        axis.spacing = axis.window.stride;
+        axis.inputs = (axis.inputs - 1) * axis.spacing + 1;
+        axis.window.stride = 1;
+        axis.window.before = rn_window_span(&axis.window) - 1 - axis.window.before;
+    }
+    return axis;
 }
 
 /* False if the ring would be too large. */
@@ -316,7 +359,7 @@ bool rn_cpu_depthwise(rn_cpu_draft *d)
     depthwise_state s = {axis_of(node, rank - 2), axis_of(node, rank - 1), rn_dim(node->out[0], -1),
                          .zero = attrs->x_zero};
     s.blocks = rn_ceil_div(s.channels, BLOCK);
-    if (!size_ring(&s))
+    if (s.y.spacing * s.x.spacing > MAX_SPREAD || !size_ring(&s))
         return false;
 
     const rn_node *pointwise = pointwise_producer(node, &s);

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "base/pool.h"
 #include "plan/host.h"
 
 enum {
@@ -23,23 +22,29 @@ typedef struct {
     const phase *phase;
 } phase_run;
 
+static const rn_cpu_kernels *kernels_of(const rn_step *step)
+{
+    return ((const rn_cpu_device *)step->device)->kernels;
+}
+
 static void run_task(void *context, size_t index, int thread)
 {
     const phase_run *run = context;
     const phase *p = run->phase;
-    rn_cpu_range range = {run->step, ((const rn_cpu_device *)run->step->device)->kernels, 0,
-                          p->items, thread};
-    if (p->tasks > 1) {
-        range.first = p->items * (int64_t)index / p->tasks;
-        range.end = p->items * ((int64_t)index + 1) / p->tasks;
-    }
-    p->task(p->state, &range);
+    int64_t first = p->items * (int64_t)index / p->tasks,
+            end = p->items * ((int64_t)index + 1) / p->tasks;
+    p->task(p->state, &(rn_cpu_range){run->step, kernels_of(run->step), first, end, thread});
 }
 
 rn_status rn_cpu_run(const rn_step *step, rn_queue *queue)
 {
-    for (phase_run run = {step, step->state}; run.phase; run.phase = run.phase->next)
-        rn_pool_run((rn_pool *)queue, (size_t)run.phase->tasks, run_task, &run);
+    rn_pool *pool = (rn_pool *)queue;
+    for (const phase *p = step->state; p; p = p->next) {
+        if (p->tasks == 1)
+            p->task(p->state, &(rn_cpu_range){step, kernels_of(step), 0, p->items, 0, pool});
+        else
+            rn_pool_run(pool, (size_t)p->tasks, run_task, &(phase_run){step, p});
+    }
     return RN_OK;
 }
 

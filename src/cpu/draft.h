@@ -6,6 +6,7 @@
 #ifndef RN_CPU_DRAFT_H
 #define RN_CPU_DRAFT_H
 
+#include "base/pool.h"
 #include "cpu/kernels.h"
 #include "ops/walk.h"
 #include "plan/step.h"
@@ -32,6 +33,7 @@ typedef struct {
     const rn_cpu_kernels *kernels;
     int64_t first, end;
     int thread;
+    rn_pool *idle_pool; /* for loops of the task's own, if the phase is not split; else NULL */
 } rn_cpu_range;
 
 typedef void rn_cpu_task(const void *state, const rn_cpu_range *range);

@@ -14,7 +14,7 @@ rn_cpu_driver rn_cpu_concat, rn_cpu_copy, rn_cpu_gather, rn_cpu_pad, rn_cpu_resi
 rn_cpu_driver rn_cpu_map, rn_cpu_norm, rn_cpu_pooling, rn_cpu_reduce, rn_cpu_softmax;
 rn_cpu_driver rn_cpu_conv, rn_cpu_deconv, rn_cpu_matmul, rn_cpu_recurrent;
 
-/* Special cases that rn_cpu_conv tries first. */
+/* Special cases that the drivers of convolutions try first. */
 rn_cpu_driver rn_cpu_depthwise, rn_cpu_winograd;
 
 #endif

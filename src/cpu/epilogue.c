@@ -6,6 +6,8 @@
 
 #include "cpu/move.h"
 
+enum { BIAS = 2 }; /* among a product's inputs */
+
 /* Reads an expression from its result backwards. */
 typedef struct {
     const rn_node *node;
@@ -73,12 +75,6 @@ static bool match_sink(const rn_node *node, float *low, float *high, rn_value **
     *addend = added ? node->in[added->input] : NULL;
     return at_result(&c) && node->out[0]->type == RN_F32 &&
            (!added || rn_count(*addend) == rn_count(node->out[0]) || is_per_column(node, *addend));
-}
-
-bool rn_cpu_only_clamps(const rn_node *node, float *low, float *high)
-{
-    rn_value *addend;
-    return match_sink(node, low, high, &addend) && !addend && node->out[0]->type == RN_F32;
 }
 
 bool rn_cpu_fits_sink(const rn_node *node)
@@ -164,7 +160,7 @@ rn_cpu_epilogue rn_cpu_no_epilogue(int out, int64_t columns)
 
 rn_cpu_epilogue rn_cpu_plan_epilogue(rn_cpu_draft *d)
 {
-    enum { BIAS = 2 };
+
     const rn_node *node = d->node;
     rn_cpu_epilogue e =
         rn_cpu_no_epilogue(rn_draft_write(d->draft, node->out[0]), rn_dim(node->out[0], -1));
@@ -179,6 +175,20 @@ rn_cpu_epilogue rn_cpu_plan_epilogue(rn_cpu_draft *d)
     }
     if (!(e.requantizer = match_requantizer(d)))
         e.formula = rn_formula_compile(d, e.out, RN_NO_OPERAND, true);
+    return e;
+}
+
+rn_cpu_epilogue rn_cpu_plan_activation(rn_cpu_draft *d, const rn_node *producer)
+{
+    rn_cpu_epilogue e = rn_cpu_no_epilogue(RN_NO_OPERAND, 0);
+    e.bias = rn_cpu_read_words(d, producer->in[BIAS]);
+    rn_cpu_epilogue in_registers = e;
+    rn_value *addend;
+    if (match_sink(producer, &in_registers.low, &in_registers.high, &addend))
+        return in_registers;
+    rn_cpu_draft upstream = *d;
+    upstream.node = producer;
+    e.formula = rn_formula_compile(&upstream, RN_NO_OPERAND, RN_NO_OPERAND, true);
     return e;
 }
 

@@ -49,14 +49,15 @@ static inline bool rn_cpu_is_buffered(const rn_cpu_epilogue *epilogue)
     return epilogue->formula || epilogue->requantizer;
 }
 
-/* Whether the epilogue only clamps float32, if that. */
-bool rn_cpu_only_clamps(const rn_node *node, float *low, float *high);
-
 /* Whether the node's epilogue needs no buffer. */
 bool rn_cpu_fits_sink(const rn_node *node);
 
 /* Declares the output, the bias and the epilogue's inputs of the node, which is a product. */
 rn_cpu_epilogue rn_cpu_plan_epilogue(rn_cpu_draft *d);
+
+/* For a claimed product of floats whose epilogue has no inputs: its bias, and a clamp or else a
+ * formula for rn_formula_apply. */
+rn_cpu_epilogue rn_cpu_plan_activation(rn_cpu_draft *d, const rn_node *producer);
 
 /* One that stores sums as they are. */
 rn_cpu_epilogue rn_cpu_no_epilogue(int out, int64_t columns);

@@ -14,6 +14,7 @@ typedef struct {
     const rn_cpu_range *range;
     rn_cpu_block block;
     const int32_t *results;
+    char *out;
     int32_t *registers;
     int64_t capacity; /* of a register */
     rn_lanes places[RN_EXPR_MAX_TERMS + RN_FORMULA_MAX_CONSTANTS];
@@ -104,8 +105,7 @@ static void run_tile(machine *m, rn_cpu_block tile, bool as_before)
         load_input(m, &f->inputs[i], tile, as_before);
 
     size_t count = (size_t)(tile.rows * tile.columns);
-    char *out =
-        (char *)rn_cpu_at(m->range, f->out) + (tile.row * f->columns + tile.column) * f->out_size;
+    char *out = m->out + (tile.row * f->columns + tile.column) * f->out_size;
     bool dense = tile.rows == 1 || tile.columns == f->columns;
     bool in_place = dense && f->out_size == RN_WORD && count % RN_GROUP == 0;
     for (int i = 0; i < f->instruction_count; i++) {
@@ -132,13 +132,13 @@ static int64_t rows_per_tile(int64_t capacity, int64_t columns)
     return rows >= granule ? rows - rows % granule : rows;
 }
 
-void rn_formula_run(const rn_formula *formula, const rn_cpu_range *range, rn_cpu_block block,
-                    const void *results)
+static void run_block(const rn_formula *formula, const rn_cpu_range *range, rn_cpu_block block,
+                      const void *results, void *out)
 {
     _Alignas(RN_HOST_ALIGNMENT) int32_t registers[REGISTER_WORDS];
     machine m; /* not zeroed: `places` is large */
     m.formula = formula, m.range = range, m.block = block, m.results = results;
-    m.registers = registers;
+    m.out = out, m.registers = registers;
     m.capacity =
         rn_min_i64(REGISTER_WORDS / RN_GROUP / (formula->register_count + 1) * RN_GROUP, MAX_TILE);
     for (int i = 0; i < formula->constant_count; i++)
@@ -152,4 +152,16 @@ void rn_formula_run(const rn_formula *formula, const rn_cpu_range *range, rn_cpu
                                  block.column + column, rn_min_i64(width, block.columns - column)};
             run_tile(&m, tile, row > 0 && width == block.columns);
         }
+}
+
+void rn_formula_run(const rn_formula *formula, const rn_cpu_range *range, rn_cpu_block block,
+                    const void *results)
+{
+    run_block(formula, range, block, results, rn_cpu_at(range, formula->out));
+}
+
+void rn_formula_apply(const rn_formula *formula, const rn_cpu_range *range, void *words,
+                      int64_t count)
+{
+    run_block(formula, range, (rn_cpu_block){0, 1, 0, count}, words, words);
 }

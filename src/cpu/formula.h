@@ -55,6 +55,10 @@ const rn_formula *rn_formula_compile(rn_cpu_draft *d, int out, int result, bool 
 void rn_formula_run(const rn_formula *formula, const rn_cpu_range *range, rn_cpu_block block,
                     const void *results);
 
+/* Applies a formula that reads only the result, in place, to whole groups of words. */
+void rn_formula_apply(const rn_formula *formula, const rn_cpu_range *range, void *words,
+                      int64_t count);
+
 /* For an operation that has no vector kernel. */
 rn_lanewise *rn_formula_scalar_kernel(rn_expr_op op, bool integer);
 

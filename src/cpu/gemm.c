@@ -17,6 +17,7 @@ typedef struct {
     rn_cpu_gemm gemm;
     int64_t row_count, block_rows, block_columns;
     int64_t row_blocks, section_blocks, sections;
+    bool distant;
 } gemm_state;
 
 static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cpu_block block,
@@ -33,16 +34,16 @@ static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cp
 
 static void multiply_blocks(const void *state, const rn_cpu_range *range)
 {
-    static const ptrdiff_t single_run = 0;
     const gemm_state *s = state;
     const rn_cpu_gemm *g = &s->gemm;
     const int64_t size = g->panels.integer ? sizeof(int16_t) : sizeof(float);
     const char *rows[MAX_BLOCK_ROWS];
     rn_cpu_buffer buffer;
     rn_gemm_job job = {.rows = rows,
-                       .runs = g->runs ? g->runs : &single_run,
+                       .runs = g->runs ? g->runs : &rn_cpu_single_run,
                        .run_count = g->panels.run_count,
-                       .depth = g->panels.depth};
+                       .depth = g->panels.depth,
+                       .distant = s->distant};
 
     for (int64_t item = range->first; item < range->end; item++) {
         int64_t within = item % s->section_blocks, sweep = item / s->section_blocks;
@@ -119,6 +120,8 @@ void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
                          (gemm->epilogue.formula ? gemm->epilogue.formula->cycles : 0.25);
     double cycles = per_element * (double)batches * (double)rn_max_i64(s.row_count, LEAST_ROWS) *
                     (double)rn_round_up(panels->columns, d->kernels->lanes);
+    s.distant = !rn_cpu_is_buffered(&gemm->epilogue) &&
+                s.row_count * panels->columns > ROW_BLOCK_BYTES / RN_WORD;
     choose_blocks(d->kernels, &s, batches, rn_cpu_threads_for(d, cycles));
     rn_cpu_phase(d, multiply_blocks, &s, sizeof s,
                  batches * s.sections * s.row_blocks * s.section_blocks, cycles);

@@ -38,6 +38,7 @@ typedef struct {
     size_t upcoming_bytes; /* that follow the last panel, and are worth fetching meanwhile */
     rn_sink sink;
     void *const *out_rows; /* if not NULL, the address of each row of results */
+    bool distant;          /* the sink's rows are unlikely to be in a near cache */
 } rn_gemm_job;
 
 /* A depthwise convolution of up to RN_DEPTHWISE_CHANNELS channels over rows that are already
@@ -123,7 +124,7 @@ enum {
 
 typedef enum { RN_FOLD_SUM, RN_FOLD_MIN, RN_FOLD_MAX, RN_FOLD_COUNT } rn_fold_kind;
 
-/* Combines a non-empty grid of rows of words, column by column. */
+/* Combines non-empty grids of rows of words, column by column. */
 typedef struct {
     void *out;
     const void *in;
@@ -131,6 +132,8 @@ typedef struct {
     ptrdiff_t pitches[2];
     size_t columns;
     float divisor; /* of float sums */
+    size_t grids;  /* each gives a dense row of the output */
+    ptrdiff_t grid_step;
 } rn_fold_job;
 
 /* `count` lines of `length` floats each. Rows are dense. Columns lie side by side, with their

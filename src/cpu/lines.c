@@ -94,7 +94,8 @@ static void fold_columns(const void *state, const rn_cpu_range *range)
             .counts = {1, s->length},
             .pitches = {0, s->inner},
             .columns = block.columns,
-            .divisor = s->mean ? (float)s->length : 1});
+            .divisor = s->mean ? (float)s->length : 1,
+            .grids = 1});
     }
 }
 

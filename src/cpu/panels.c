@@ -5,6 +5,8 @@
 
 #include "base/half.h"
 
+const ptrdiff_t rn_cpu_single_run = 0;
+
 typedef struct {
     const rn_cpu_kernels *kernels;
     rn_cpu_matrices from;

@@ -20,6 +20,9 @@ typedef struct {
     int64_t panel_bytes, panels_per_matrix;
 } rn_cpu_panels;
 
+/* The `runs` of a job whose rows are contiguous. */
+extern const ptrdiff_t rn_cpu_single_run;
+
 /* Whether the kernels can multiply the node's first two inputs. */
 bool rn_cpu_can_multiply(const rn_node *node, int32_t first_zero, int32_t second_zero,
                          rn_type sum_type);

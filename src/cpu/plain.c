@@ -19,6 +19,11 @@ INLINE vf vf_fma(vf a, vf b, vf c)
     return a * b + c;
 }
 
+INLINE vf vf_dot(vf a, vf b, vf sum)
+{
+    return vf_fma(a, b, sum);
+}
+
 INLINE vf vf_at_least(vf x, vf low)
 {
     return vf_select(x < low, low, x);
@@ -92,6 +97,13 @@ INLINE vi vi_mul_q31(vi a, vi b)
 {
     for (int i = 0; i < LANES; i++)
         a[i] = (int32_t)rn_min_i64(((int64_t)a[i] * b[i] + (1 << 30)) >> 31, INT32_MAX);
+    return a;
+}
+
+INLINE vi vi_mul_high(vi a, vi b, vi c)
+{
+    for (int i = 0; i < LANES; i++)
+        a[i] = (int32_t)(((int64_t)a[i] * b[i] + (int64_t)c[i] * (1 << 30)) >> 32);
     return a;
 }
 

@@ -1,4 +1,4 @@
-/* pool.c: pooling over one or two axes, a window at a time. */
+/* pool.c: pooling over one or two axes, a run of like windows at a time. */
 #include "ops/pool.h"
 
 #include "cpu/drivers.h"
@@ -10,12 +10,14 @@ typedef struct {
     int64_t first;   /* input position */
     int64_t count;   /* at least 1 */
     int64_t counted; /* towards a mean's divisor */
+    int64_t alike;   /* this many positions from here on differ only by the stride */
 } reach;
 
 typedef struct {
     int in, out;
     void (*kernel)(const rn_fold_job *job);
     bool mean;
+    int64_t stride; /* along the last axis */
     int64_t channels, inputs[2], outputs[2], dilations[2];
     const reach *reaches[2];
 } pool_state;
@@ -28,28 +30,40 @@ static void pool_rows(const void *state, const rn_cpu_range *range)
     rn_fold_job job = {
         .pitches = {s->dilations[0] * s->inputs[1] * s->channels, s->dilations[1] * s->channels},
         .columns = s->channels,
-        .divisor = 1};
+        .divisor = 1,
+        .grid_step = s->stride * s->channels};
     for (int64_t pixel = range->first; pixel < range->end;) {
         int64_t row = pixel / s->outputs[1];
         const reach *y = &s->reaches[0][row % s->outputs[0]];
         int64_t top = (row / s->outputs[0] * s->inputs[0] + y->first) * s->inputs[1];
-        for (int64_t i = pixel % s->outputs[1]; i < s->outputs[1] && pixel < range->end;
-             i++, pixel++) {
+        for (int64_t i = pixel % s->outputs[1]; i < s->outputs[1] && pixel < range->end;) {
             const reach *x = &s->reaches[1][i];
             job.out = out + pixel * s->channels;
             job.in = in + (top + x->first) * s->channels;
             job.counts[0] = y->count, job.counts[1] = x->count;
+            job.grids = rn_min_i64(x->alike, range->end - pixel);
             if (s->mean)
                 job.divisor = (float)(y->counted * x->counted);
             s->kernel(&job);
+            i += job.grids, pixel += job.grids;
         }
+    }
+}
+
+static void count_alike(reach *reaches, int64_t count, int64_t stride)
+{
+    reaches[count - 1].alike = 1;
+    for (reach *r = reaches + count - 1; r > reaches; r--) {
+        bool same = r[-1].count == r->count && r[-1].counted == r->counted &&
+                    r[-1].first + stride == r->first;
+        r[-1].alike = same ? r->alike + 1 : 1;
     }
 }
 
 /* False if a window misses the input. An axis of -1 has one element. */
 static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
 {
-    static const reach single = {0, 1, 1};
+    static const reach single = {0, 1, 1, 1};
     const rn_pool_attrs *attrs = d->node->attrs;
     s->inputs[slot] = s->outputs[slot] = s->dilations[slot] = 1;
     s->reaches[slot] = &single;
@@ -61,7 +75,9 @@ static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
     s->outputs[slot] = rn_dim(d->node->out[0], k + 1);
     s->dilations[slot] = rn_min_i64(axis->dilation, extent);
     reach *reaches = rn_draft_alloc(d->draft, (size_t)s->outputs[slot] * sizeof *reaches);
-    for (int64_t i = 0, tap; i < s->outputs[slot] && reaches; i++) {
+    if (!reaches)
+        return false;
+    for (int64_t i = 0, tap; i < s->outputs[slot]; i++) {
         reaches[i].counted = rn_window_taps_within(axis, i, -attrs->counted_before[k],
                                                    extent + attrs->counted_after[k], &tap);
         reaches[i].count = rn_window_taps_within(axis, i, 0, extent, &tap);
@@ -69,7 +85,9 @@ static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
         if (reaches[i].count == 0)
             return false;
     }
+    count_alike(reaches, s->outputs[slot], axis->stride);
     s->reaches[slot] = reaches;
+    s->stride = rn_min_i64(axis->stride, extent);
     return true;
 }
 

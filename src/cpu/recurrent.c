@@ -9,14 +9,15 @@
 #include "cpu/drivers.h"
 #include "cpu/panels.h"
 
-enum { MAX_ROWS = 24 };
+enum { MAX_ROWS = 24, SLICE_BYTES = 64 << 10, SLICE_GRANULE = 64, SHARED_STEP_BYTES = 384 << 10 };
 enum { EVERY_HIDDEN, LAST_HIDDEN, LAST_CELL };
 
 typedef struct {
     rn_recurrent_attrs attrs;
     int in[RN_RECURRENT_INPUT_COUNT], out[RN_MAX_OUTPUTS];
     int64_t steps, batch, size, width; /* `width` spans all gates */
-    int64_t block_rows;
+    int64_t block_rows, slice_columns;
+    bool shares_steps; /* threads split each step's product, for want of rows to split */
     rn_cpu_panels weights;
     rn_cpu_panels candidate_weights; /* of a GRU that resets before its product */
     bool resets_first;
@@ -29,29 +30,60 @@ typedef struct {
     rn_cell_job jobs[MAX_ROWS];
     float *outputs[MAX_ROWS];
     size_t count;
+    int64_t step;
 } step_rows;
 
-/* Multiplies each row's hidden state, or else its cell, into rows of `q` that are `width` apart. */
-static void multiply(const rn_cpu_range *range, const rn_cpu_panels *panels,
-                     const step_rows *active, bool from_cell, float *q, int64_t width)
+/* One step's product, in slices of columns. */
+typedef struct {
+    const rn_cpu_range *range;
+    const rn_cpu_panels *panels;
+    rn_gemm_job job;
+    int64_t slice_columns;
+} product;
+
+static void multiply_slice(void *context, size_t slice, int thread)
 {
-    static const ptrdiff_t single_run = 0;
+    (void)thread;
+    const product *p = context;
+    int64_t column = (int64_t)slice * p->slice_columns;
+    rn_gemm_job job = p->job;
+    job.panels = rn_cpu_panel(p->panels, p->range, 0, column);
+    job.columns = rn_min_i64(p->slice_columns, p->panels->columns - column);
+    job.sink.out = (float *)job.sink.out + column;
+    p->range->kernels->gemm[false](&job);
+}
+
+/* Multiplies each row's hidden state into its q, or for the candidate its reset hidden state.
+ * Weights too many for one core's cache are shared between cores, or else walked back and forth, so
+ * that each step starts with what the last one left there. */
+static void multiply(const recurrent_state *s, const rn_cpu_range *range, const step_rows *active,
+                     bool candidate)
+{
     const char *rows[MAX_ROWS];
     for (size_t i = 0; i < active->count; i++)
-        rows[i] = (const char *)(from_cell ? active->jobs[i].cell : active->jobs[i].hidden);
-    range->kernels->gemm[false](&(rn_gemm_job){
-        rows, active->count, &single_run, 1, panels->depth, rn_cpu_panel(panels, range, 0, 0),
-        panels->columns, .sink = {q, width, .low = -INFINITY, .high = INFINITY}});
+        rows[i] = (const char *)(candidate ? active->jobs[i].cell : active->jobs[i].hidden);
+    float *q = (float *)rn_cpu_own(range, s->scratch) + (candidate ? s->weights.columns : 0);
+    product p = {range,
+                 candidate ? &s->candidate_weights : &s->weights,
+                 {rows, active->count, &rn_cpu_single_run, 1, s->size,
+                  .sink = {q, s->width, .low = -INFINITY, .high = INFINITY}},
+                 s->slice_columns};
+    size_t slices = (size_t)rn_ceil_div(p.panels->columns, s->slice_columns);
+    if (s->shares_steps && range->idle_pool) {
+        rn_pool_run(range->idle_pool, slices, multiply_slice, &p);
+        return;
+    }
+    for (size_t i = 0; i < slices; i++)
+        multiply_slice(&p, active->step % 2 ? slices - 1 - i : i, 0);
 }
 
 static void take_step(const recurrent_state *s, const rn_cpu_range *range, const step_rows *active)
 {
-    float *q = rn_cpu_own(range, s->scratch);
-    multiply(range, &s->weights, active, false, q, s->width);
+    multiply(s, range, active, false);
     if (s->resets_first) {
         for (size_t i = 0; i < active->count; i++)
             range->kernels->gru_reset(&active->jobs[i]);
-        multiply(range, &s->candidate_weights, active, true, q + s->weights.columns, s->width);
+        multiply(s, range, active, true);
     }
     for (size_t i = 0; i < active->count; i++) {
         s->cell(&active->jobs[i]);
@@ -70,7 +102,7 @@ static void run_block(const recurrent_state *s, const rn_cpu_range *range, int64
     float *reset_hidden = q + s->block_rows * s->width;
     for (int64_t step = 0; step < s->steps; step++) {
         step_rows active;
-        active.count = 0;
+        active.count = 0, active.step = step;
         for (int64_t row = first; row < end; row++) {
             int64_t length = lengths ? rn_clamp_i64(lengths[row], 0, s->steps) : s->steps;
             int64_t time = s->attrs.reverse && step < length ? length - 1 - step : step;
@@ -159,6 +191,9 @@ bool rn_cpu_recurrent(rn_cpu_draft *d)
         (double)rn_count(gates) * (CYCLES_PER_GATE + (double)s.size / d->kernels->lanes);
     int64_t per_thread = rn_ceil_div(s.batch, rn_cpu_threads_for(d, cycles));
     s.block_rows = rn_cpu_even_part(per_thread, MAX_ROWS, 1);
+    s.slice_columns =
+        rn_cpu_even_part(s.weights.columns, SLICE_BYTES / (s.size * RN_WORD), SLICE_GRANULE);
+    s.shares_steps = d->threads > 1 && s.size * s.width * RN_WORD >= SHARED_STEP_BYTES;
     s.scratch = rn_cpu_private_scratch(d, s.block_rows * (s.width + s.size) * RN_WORD);
     rn_cpu_phase(d, run_blocks, &s, sizeof s, rn_ceil_div(s.batch, s.block_rows), cycles);
     for (int i = 0; i < node->out_count; i++)

@@ -28,6 +28,11 @@ INLINE vf vf_max(vf a, vf b)
     return vmaxq_f32(a, b);
 }
 
+INLINE vf vf_dot(vf a, vf b, vf sum)
+{
+    return vf_fma(a, b, sum);
+}
+
 INLINE vf vf_at_least(vf x, vf low)
 {
     return vf_max(x, low);
@@ -83,6 +88,13 @@ INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
 INLINE vi vi_mul_q31(vi a, vi b)
 {
     return vqrdmulhq_s32(a, b);
+}
+
+INLINE vi vi_mul_high(vi a, vi b, vi c)
+{
+    int64x2_t low = vmlal_s32(vshll_n_s32(vget_low_s32(c), 30), vget_low_s32(a), vget_low_s32(b));
+    int64x2_t high = vmlal_high_s32(vshll_high_n_s32(c, 30), a, b);
+    return vuzp2q_s32((vi)low, (vi)high);
 }
 
 /* The instruction rounds ties upward, so negative numbers that it will shift go down by one. */

@@ -42,52 +42,63 @@ INLINE vi combine_lanes(vi x, rn_fold_kind kind, bool integer)
 }
 
 /* Combines `count` rows of `vectors` vectors into `totals`. */
+INLINE void fold_chunk(vi *totals, const int32_t *in, size_t count, ptrdiff_t pitch, int vectors,
+                       size_t width, rn_fold_kind kind, bool integer)
+{
+    for (size_t row = 0; row < count; row++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            totals[v] = combine(vi_load_some(in + row * pitch + v * LANES, width), totals[v], kind,
+                                integer);
+    }
+}
+
 INLINE void fold_rows(vi *totals, const int32_t *in, size_t count, ptrdiff_t pitch, int vectors,
                       size_t width, rn_fold_kind kind, bool integer)
 {
-    for (size_t row = 0; row < count;) {
-        vi part[FOLD_VECTORS];
-        size_t end = least(row + FOLD_CHUNK, count);
-        UNROLLED
-        for (int v = 0; v < vectors; v++)
-            part[v] = vi_load_some(in + row * pitch + v * LANES, width);
-        for (row++; row < end; row++) {
-            UNROLLED
-            for (int v = 0; v < vectors; v++)
-                part[v] = combine(part[v], vi_load_some(in + row * pitch + v * LANES, width), kind,
-                                  integer);
-        }
+    size_t row = 0;
+    for (; kind == RN_FOLD_SUM && !integer && count - row > FOLD_CHUNK; row += FOLD_CHUNK) {
+        vi part[FOLD_VECTORS] = {{0}};
+        fold_chunk(part, in + row * pitch, FOLD_CHUNK, pitch, vectors, width, kind, integer);
         UNROLLED
         for (int v = 0; v < vectors; v++)
             totals[v] = combine(totals[v], part[v], kind, integer);
     }
+    fold_chunk(totals, in + row * pitch, count - row, pitch, vectors, width, kind, integer);
 }
 
-INLINE void fold_strip(const rn_fold_job *job, size_t column, int vectors, size_t width,
-                       rn_fold_kind kind, bool integer)
+INLINE void fold_strip(const rn_fold_job *job, size_t grid, size_t column, int vectors,
+                       size_t width, rn_fold_kind kind, bool integer)
 {
+    const int32_t *in = (const int32_t *)job->in + grid * job->grid_step + column;
     vi totals[FOLD_VECTORS];
     UNROLLED
     for (int v = 0; v < vectors; v++)
         totals[v] = identity(kind, integer);
     for (size_t i = 0; i < job->counts[0]; i++)
-        fold_rows(totals, (const int32_t *)job->in + i * job->pitches[0] + column, job->counts[1],
-                  job->pitches[1], vectors, width, kind, integer);
+        fold_rows(totals, in + i * job->pitches[0], job->counts[1], job->pitches[1], vectors, width,
+                  kind, integer);
+    int32_t *out = (int32_t *)job->out + grid * job->columns + column;
     UNROLLED
     for (int v = 0; v < vectors; v++) {
         if (kind == RN_FOLD_SUM && !integer)
             totals[v] = (vi)((vf)totals[v] / job->divisor);
-        vi_store_some((int32_t *)job->out + column + v * LANES, totals[v], width);
+        vi_store_some(out + v * LANES, totals[v], width);
     }
 }
 
-INLINE void fold_columns(const rn_fold_job *job, rn_fold_kind kind, bool integer)
+INLINE void fold_columns(const rn_fold_job *shared, rn_fold_kind kind, bool integer)
 {
-    size_t column = 0;
-    for (; column + FOLD_VECTORS * LANES <= job->columns; column += FOLD_VECTORS * LANES)
-        fold_strip(job, column, FOLD_VECTORS, LANES, kind, integer);
-    for (; column < job->columns; column += LANES)
-        fold_strip(job, column, 1, job->columns - column, kind, integer);
+    const rn_fold_job job = *shared;
+    for (size_t grid = 0; grid < job.grids; grid++) {
+        size_t column = 0;
+        for (; column + FOLD_VECTORS * LANES <= job.columns; column += FOLD_VECTORS * LANES)
+            fold_strip(&job, grid, column, FOLD_VECTORS, LANES, kind, integer);
+        for (; column + 2 * LANES <= job.columns; column += 2 * LANES)
+            fold_strip(&job, grid, column, 2, LANES, kind, integer);
+        for (; column < job.columns; column += LANES)
+            fold_strip(&job, grid, column, 1, job.columns - column, kind, integer);
+    }
 }
 
 /* The result is in every lane. */

@@ -42,45 +42,91 @@ INLINE void multiply_step(tile_sums sums, const char *const *a, size_t offset, c
         UNROLLED
         for (int v = 0; v < vectors; v++)
             sums[v][r] = integer ? vi_dot_pairs(x, weights[v], sums[v][r])
-                                 : (vi)vf_fma((vf)x, (vf)weights[v], (vf)sums[v][r]);
+                                 : (vi)vf_dot((vf)x, (vf)weights[v], (vf)sums[v][r]);
     }
+}
+
+INLINE int32_t *out_row(const rn_gemm_job *job, size_t row)
+{
+    return job->out_rows ? job->out_rows[row] : sink_row(&job->sink, row);
 }
 
 static __attribute__((noinline)) void store_edge(const rn_gemm_job *job, const vi *sums, int rows,
                                                  size_t row, size_t column, bool integer)
 {
-    rn_sink sink = job->sink;
-    for (int r = 0; r < rows && column < job->columns; r++) {
-        if (job->out_rows)
-            sink.out = job->out_rows[row + r], sink.pitch = 0;
-        sink_vectors(&sink, sums + r, 1, row + r, column, job->columns - column, integer);
+    const rn_sink sink = job->sink;
+    size_t width = job->columns - column;
+    vi bias = sink_bias(&sink, column, width);
+    for (int r = 0; r < rows; r++)
+        vi_store_some(out_row(job, row + r) + column,
+                      sink_value(&sink, sums[r], bias, row + r, column, width, integer), width);
+}
+
+INLINE void store_partial_tile(const rn_gemm_job *job, tile_sums sums, size_t row, size_t column,
+                               int rows, int vectors, bool integer)
+{
+    tile_sums spilled;
+    UNROLLED
+    for (int i = 0; i < vectors * rows; i++)
+        spilled[i / rows][i % rows] = sums[i / rows][i % rows];
+    for (int v = 0; v < vectors && column + v * LANES < job->columns; v++)
+        store_edge(job, spilled[v], rows, row, column + v * LANES, integer);
+}
+
+/* Adds rows of words that are `pitch` apart. */
+INLINE void add_to_tile(tile_sums sums, const int32_t *words, ptrdiff_t pitch, int rows,
+                        int vectors, bool integer)
+{
+    UNROLLED
+    for (int i = 0; i < vectors * rows; i++) {
+        vi *sum = &sums[i % vectors][i / vectors];
+        vi x = vi_load(words + i / vectors * pitch + i % vectors * LANES);
+        *sum = integer ? vi_add(*sum, x) : (vi)((vf)*sum + (vf)x);
     }
 }
 
-INLINE void store_tile(const rn_gemm_job *job, tile_sums sums, size_t row, size_t column, int rows,
-                       int vectors, bool integer)
+/* With a shallow product this is much of the work, so each choice is made once for the tile. */
+INLINE void store_whole_tile(const rn_gemm_job *job, tile_sums sums, size_t row, size_t column,
+                             int rows, int vectors, bool integer)
 {
-    if (job->columns - column < (size_t)vectors * LANES) {
-        tile_sums spilled;
+    const rn_sink *sink = &job->sink;
+    if (sink->bias)
+        add_to_tile(sums, (const int32_t *)sink->bias + column, 0, rows, vectors, integer);
+    if (!integer && sink->addend)
+        add_to_tile(sums, (const int32_t *)sink->addend + row * sink->addend_pitch + column,
+                    sink->addend_pitch, rows, vectors, false);
+    if (!integer && sink->low > -INFINITY) {
         UNROLLED
         for (int i = 0; i < vectors * rows; i++)
-            spilled[i / rows][i % rows] = sums[i / rows][i % rows];
-        for (int v = 0; v < vectors; v++)
-            store_edge(job, spilled[v], rows, row, column + v * LANES, integer);
-        return;
+            sums[i / rows][i % rows] =
+                (vi)vf_at_least((vf)sums[i / rows][i % rows], vf_splat(sink->low));
     }
-    const rn_sink sink = job->sink;
+    if (!integer && sink->high < INFINITY) {
+        UNROLLED
+        for (int i = 0; i < vectors * rows; i++)
+            sums[i / rows][i % rows] =
+                (vi)vf_at_most((vf)sums[i / rows][i % rows], vf_splat(sink->high));
+    }
     void *const *out_rows = job->out_rows;
+    const ptrdiff_t pitch = sink->pitch;
+    int32_t *first = out_row(job, row);
     UNROLLED
     for (int r = 0; r < rows; r++) {
-        int32_t *out = out_rows ? out_rows[row + r] : sink_row(&sink, row + r);
+        int32_t *out = out_rows ? out_rows[row + r] : first + r * pitch;
         UNROLLED
-        for (int v = 0; v < vectors; v++) {
-            size_t at = column + v * LANES;
-            vi bias = sink_bias(&sink, at, LANES);
-            vi_store(out + at, sink_value(&sink, sums[v][r], bias, row + r, at, LANES, integer));
-        }
+        for (int v = 0; v < vectors; v++)
+            vi_store(out + column + v * LANES, sums[v][r]);
     }
+}
+
+/* A tile's results and addends are a line in each of several rows, which hardware does not foresee.
+ */
+INLINE void fetch_rows(const void *words, ptrdiff_t pitch, size_t row, size_t column, int rows)
+{
+    const int32_t *first = (const int32_t *)words + row * pitch + column;
+    UNROLLED
+    for (int r = 0; r < rows; r++)
+        __builtin_prefetch(first + r * pitch);
 }
 
 INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, size_t column,
@@ -98,6 +144,11 @@ INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, si
     for (int r = 0; r < rows; r++)
         a[r] = job->rows[row + r];
 
+    if (!integer && job->distant) {
+        fetch_rows(job->sink.out, job->sink.pitch, row, column, rows);
+        if (job->sink.addend)
+            fetch_rows(job->sink.addend, job->sink.addend_pitch, row, column, rows);
+    }
     fetcher ahead = *fetch;
     for (size_t run = 0; run < job->run_count; run++) {
         size_t offset = (size_t)job->runs[run], end = offset + run_bytes;
@@ -113,7 +164,10 @@ INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, si
             multiply_step(sums, a, offset, b, next_panel, rows, vectors, integer);
     }
     fetch->next = ahead.next;
-    store_tile(job, sums, row, column, rows, vectors, integer);
+    if (job->columns - column >= (size_t)vectors * LANES)
+        store_whole_tile(job, sums, row, column, rows, vectors, integer);
+    else
+        store_partial_tile(job, sums, row, column, rows, vectors, integer);
 }
 
 INLINE void multiply_rows(const rn_gemm_job *job, fetcher *fetch, size_t row, int rows,

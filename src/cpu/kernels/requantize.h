@@ -2,6 +2,7 @@
 #ifndef RN_CPU_KERNELS_REQUANTIZE_H
 #define RN_CPU_KERNELS_REQUANTIZE_H
 
+#include "cpu/kernels/fold.h"
 #include "cpu/kernels/move.h"
 
 /* RN_EXPR_RESCALE. In a loop, what depends only on the shift is hoisted. */
@@ -18,36 +19,58 @@ INLINE vi load_column_words(rn_column_words words, size_t column, size_t width)
                             : vi_load_splat(words.values);
 }
 
+typedef enum { BY_FLOAT, BY_RESCALE, BY_RECTIFIED_RESCALE } scaling;
+
+/* Where all that is negative gets clamped, rounding need not mind the sign. Both roundings and the
+ * zero are then one constant added to the product, provided that it fits. */
+INLINE bool is_rectified(const rn_requantize_job *job, vi shift)
+{
+    enum { MAX_SHIFT = 21 };
+    vi fits = (shift < 0) & (shift >= -MAX_SHIFT);
+    return job->low >= job->zero && job->zero >= INT8_MIN && job->zero <= UINT8_MAX &&
+           job->high <= UINT8_MAX && combine_lanes(fits, RN_FOLD_MAX, true)[0];
+}
+
 INLINE void requantize_columns(const rn_requantize_job *shared, size_t column, size_t width,
-                               bool fixed_point)
+                               vi shift, scaling how)
 {
     const rn_requantize_job job = *shared;
-    vi multiplier = load_column_words(job.multipliers, column, width);
-    vi shift = fixed_point ? load_column_words(job.shifts, column, width) : vi_splat(0);
-    vi zero = vi_splat(job.zero), low = vi_splat(job.low), high = vi_splat(job.high);
+    const vi multiplier = load_column_words(job.multipliers, column, width);
+    const vi zero = vi_splat(job.zero), low = vi_splat(job.low), high = vi_splat(job.high);
+    const int32_t *sums = job.sums + column;
+    char *out = (char *)job.out + column;
     for (size_t row = 0; row < job.rows; row++) {
-        vi x = vi_load_some(job.sums + row * job.columns + column, width);
-        if (fixed_point) {
+        vi x = vi_load_some(sums + row * job.columns, width);
+        if (how == BY_RECTIFIED_RESCALE) {
+            vi offset = (vi)((vu)(2 * zero + 1) << (vu)-shift) + 1;
+            x = vi_min(vi_max(vi_mul_high(x, multiplier, offset) >> ~shift, low), high);
+        } else if (how == BY_RESCALE) {
             x = vi_min(vi_max(vi_add(vi_rescale(x, multiplier, shift), zero), low), high);
         } else {
             vf real = vf_round(vi_to_float(x) * (vf)multiplier) + vi_to_float(zero);
             x = vf_to_int(vf_clamp(real, vi_to_float(low), vi_to_float(high)));
         }
         char bytes[LANES];
-        vi_store_narrow(bytes, x, RN_U8);
-        copy_few((char *)job.out + row * job.pitch + column, bytes, width, 1);
+        vi_store_narrow(width == LANES ? out + row * job.pitch : bytes, x, RN_U8);
+        if (width < LANES)
+            copy_few(out + row * job.pitch, bytes, width, 1);
     }
 }
 
 static void requantize(const rn_requantize_job *job)
 {
     for (size_t column = 0; column < job->columns; column += LANES) {
-        if (job->columns - column < LANES)
-            requantize_columns(job, column, job->columns - column, job->shifts.values != NULL);
-        else if (job->shifts.values)
-            requantize_columns(job, column, LANES, true);
+        size_t width = job->columns - column;
+        vi shift = job->shifts.values ? load_column_words(job->shifts, column, width) : vi_splat(0);
+        if (width < LANES)
+            requantize_columns(job, column, width, shift,
+                               job->shifts.values ? BY_RESCALE : BY_FLOAT);
+        else if (!job->shifts.values)
+            requantize_columns(job, column, LANES, shift, BY_FLOAT);
+        else if (is_rectified(job, shift))
+            requantize_columns(job, column, LANES, shift, BY_RECTIFIED_RESCALE);
         else
-            requantize_columns(job, column, LANES, false);
+            requantize_columns(job, column, LANES, shift, BY_RESCALE);
     }
 }
 

@@ -32,6 +32,13 @@ INLINE void sink_vectors(const rn_sink *shared, const vi *sums, size_t count, si
 {
     const rn_sink sink = *shared; /* which the stores cannot alias */
     vi bias = sink_bias(&sink, column, width);
+    if (!sink.addend) { /* a loop of its own, without the test */
+        UNROLLED
+        for (size_t i = 0; i < count; i++)
+            vi_store_some(sink_row(&sink, row + i) + column,
+                          sink_value(&sink, sums[i], bias, row + i, column, width, integer), width);
+        return;
+    }
     UNROLLED
     for (size_t i = 0; i < count; i++)
         vi_store_some(sink_row(&sink, row + i) + column,

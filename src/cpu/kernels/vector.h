@@ -28,8 +28,9 @@ typedef float vf __attribute__((vector_size(LANES * RN_WORD)));
 typedef int32_t vi __attribute__((vector_size(LANES * RN_WORD)));
 typedef uint32_t vu __attribute__((vector_size(LANES * RN_WORD)));
 
-INLINE vf vf_fma(vf a, vf b, vf c); /* a * b + c, rounded once or twice */
-INLINE vf vf_min(vf a, vf b);       /* NaN if either is */
+INLINE vf vf_fma(vf a, vf b, vf c);   /* a * b + c, rounded once or twice */
+INLINE vf vf_dot(vf a, vf b, vf sum); /* the same, for a sum that must keep its register */
+INLINE vf vf_min(vf a, vf b);         /* NaN if either is */
 INLINE vf vf_max(vf a, vf b);
 INLINE vf vf_at_least(vf x, vf low); /* the same, for a bound that is not NaN */
 INLINE vf vf_at_most(vf x, vf high);
@@ -43,6 +44,7 @@ INLINE vi vi_min(vi a, vi b);
 INLINE vi vi_max(vi a, vi b);
 INLINE vi vi_dot_pairs(vi a, vi b, vi sum); /* adds both products of int16; a is a splat */
 INLINE vi vi_mul_q31(vi a, vi b);           /* a * b / 2^31, ties upward, saturated */
+INLINE vi vi_mul_high(vi a, vi b, vi c);    /* (a * b + c * 2^30) / 2^32, rounded down */
 INLINE vi vi_shift_round(vi x, vi count);   /* x / 2^count, ties away; count is in [0, 31] */
 
 INLINE vi vi_load_part(const void *from, size_t count);  /* the other lanes are 0 */

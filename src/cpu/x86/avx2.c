@@ -18,6 +18,12 @@ INLINE vf vf_fma(vf a, vf b, vf c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE vf vf_dot(vf a, vf b, vf sum)
+{
+    __asm__("vfmadd231ps %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
 /* These instructions return their second operand if either is NaN. */
 INLINE vf vf_at_least(vf x, vf low)
 {
@@ -85,16 +91,36 @@ INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
     return sum;
 }
 
+/* The 64-bit products of the even lanes, and of the odd ones. */
+INLINE __m256i mul_even(vi a, vi b)
+{
+    return _mm256_mul_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE vi odd_lanes(__m256i x)
+{
+    return (vi)_mm256_shuffle_epi32(x, 0xf5);
+}
+
+INLINE __m256i mul_odd(vi a, vi b)
+{
+    return mul_even(odd_lanes((__m256i)a), odd_lanes((__m256i)b));
+}
+
 INLINE vi vi_mul_q31(vi a, vi b)
 {
     const __m256i half = _mm256_set1_epi64x(1 << 30);
-    __m256i even = _mm256_mul_epi32((__m256i)a, (__m256i)b) + half;
-    __m256i odd = _mm256_mul_epi32(_mm256_shuffle_epi32((__m256i)a, 0xf5),
-                                   _mm256_shuffle_epi32((__m256i)b, 0xf5)) +
-                  half;
+    __m256i even = mul_even(a, b) + half, odd = mul_odd(a, b) + half;
     vi result =
         (vi)_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa);
     return result ^ (result == INT32_MIN); /* which only 2^31 wraps to */
+}
+
+INLINE vi vi_mul_high(vi a, vi b, vi c)
+{
+    const vi unit = vi_splat(1 << 30);
+    __m256i even = mul_even(a, b) + mul_even(c, unit), odd = mul_odd(a, b) + mul_odd(c, unit);
+    return (vi)_mm256_blend_epi32((__m256i)odd_lanes(even), odd, 0xaa);
 }
 
 INLINE vi vi_shift_round(vi x, vi count)

@@ -23,10 +23,10 @@ static void *fold_input(size_t count, bool integer)
     return numbers;
 }
 
-/* Checks one output against a grid of the job's input that starts at `first`. */
-static void expect_fold(const rn_fold_job *job, size_t first, rn_fold_kind kind, bool integer)
+static void expect_fold(const rn_fold_job *job, size_t output, rn_fold_kind kind, bool integer)
 {
     size_t count = job->counts[0] * job->counts[1];
+    size_t first = output / job->columns * job->grid_step + output % job->columns;
     double total = 0;
     for (size_t i = 0; i < count; i++) {
         size_t at =
@@ -36,11 +36,12 @@ static void expect_fold(const rn_fold_job *job, size_t first, rn_fold_kind kind,
         total = kind == RN_FOLD_SUM ? total + x : wins ? x : total;
     }
     if (integer)
-        expect_word(((uint32_t *)job->out)[first], (uint32_t)(int64_t)total, first);
+        expect_word(((uint32_t *)job->out)[output], (uint32_t)(int64_t)total, output);
     else if (kind == RN_FOLD_SUM)
-        expect_close(((float *)job->out)[first], total / job->divisor, 1e-6 * (double)count, first);
+        expect_close(((float *)job->out)[output], total / job->divisor, 1e-6 * (double)count,
+                     output);
     else
-        expect_close(((float *)job->out)[first], total, 0, first);
+        expect_close(((float *)job->out)[output], total, 0, output);
 }
 
 KERNEL_TEST(fold_rows, 6 * LENGTHS)
@@ -62,11 +63,13 @@ KERNEL_TEST(fold_columns, 6 * LENGTHS)
     job.pitches[1] = job.columns + random_size(0, 2);
     size_t span = span_of(job.counts[1], job.columns, job.pitches[1]);
     job.pitches[0] = span + random_size(0, 2);
-    job.in = fold_input(span_of(job.counts[0], span, job.pitches[0]), integer);
-    job.out = blank(job.columns, RN_WORD);
+    job.grids = random_size(1, 3), job.grid_step = random_size(0, 9);
+    span = span_of(job.counts[0], span, job.pitches[0]);
+    job.in = fold_input(span_of(job.grids, span, job.grid_step), integer);
+    job.out = blank(job.grids * job.columns, RN_WORD);
     kernels->fold_columns[integer][kind](&job);
-    for (size_t column = 0; column < job.columns; column++)
-        expect_fold(&job, column, kind, integer);
+    for (size_t i = 0; i < job.grids * job.columns; i++)
+        expect_fold(&job, i, kind, integer);
 }
 
 KERNEL_TEST(blend, 35)

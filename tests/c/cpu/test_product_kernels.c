@@ -198,7 +198,8 @@ static void draw_fixed_point(rn_requantize_job *job, size_t count, size_t style)
     int32_t *multipliers = guarded_bytes(count, RN_WORD), *shifts = blank(count, RN_WORD);
     for (size_t i = 0; i < count; i++) {
         bool wild = style == 0;
-        shifts[i] = wild ? (int32_t)random_size(0, 70) - 35 : -(int32_t)random_size(0, 12);
+        shifts[i] = wild ? (int32_t)random_size(0, 70) - 35
+                         : -(int32_t)random_size(style != 2, style == 3 ? 23 : 12);
         multipliers[i] =
             wild ? multipliers[i] : (style == 1 ? 0 : multipliers[i] & INT32_MAX) | 1 << 30;
     }
