@@ -68,8 +68,7 @@ def new_lengths_are_cheap(session: runnel.Session) -> bool:
         f"90th percentile {high * 1e3:.2f} ms; {compiled} kernels compiled; {packed} bytes packed, "
         f"beside {after['weight_bytes']} of weights"
     )
-    # Only the few numbers that follow from a length, such as positions, may be new.
-    return median <= MAX_EXTRA_SECONDS and compiled == 0 and packed < after["weight_bytes"] / 10
+    return median <= MAX_EXTRA_SECONDS and compiled == 0 and packed == 0
 
 
 def resident_bytes() -> int:

@@ -180,7 +180,7 @@ static rn_value *flatten_concat(rn_builder *b, const rn_node *concat)
 static bool is_progression(rn_builder *b, rn_value *indices, int64_t extent, int64_t *start,
                            int64_t *step)
 {
-    if (rn_count(indices) == 0 || !rn_is_known(b, indices))
+    if (rn_count(indices) == 0)
         return false;
     const void *data = rn_read(b, indices);
     *start = 0;
@@ -206,7 +206,9 @@ static rn_value *gather_as_copy(rn_builder *b, const rn_node *gather)
     const rn_gather_attrs *attrs = gather->attrs;
     rn_value *x = gather->in[0], *indices = gather->in[1];
     int64_t start, step;
-    if (attrs->batch_rank != 0 ||
+    /* Among constants, indices that follow from the shapes will do too: no kernel bakes them in. */
+    bool is_readable = gather->out[0]->constant || rn_is_known(b, indices);
+    if (attrs->batch_rank != 0 || !is_readable ||
         !is_progression(b, indices, rn_dim(x, attrs->axis), &start, &step))
         return NULL;
 
@@ -223,7 +225,7 @@ static rn_value *scatter_as_concat(rn_builder *b, const rn_node *scatter)
     const rn_scatter_attrs *attrs = scatter->attrs;
     rn_value *x = scatter->in[0], *updates = scatter->in[2];
     int64_t rows = rn_dim(x, 0), start, step;
-    if (attrs->kind != RN_SCATTER_REPLACE ||
+    if (attrs->kind != RN_SCATTER_REPLACE || !rn_is_known(b, scatter->in[1]) ||
         !is_progression(b, scatter->in[1], rows, &start, &step) || step != 1)
         return NULL;
 
@@ -279,7 +281,7 @@ const rn_rule rn_movement_rules[] = {
     {&rn_op_reshape, reshape_before_transpose},
     {&rn_op_reshape, reshape_before_pad},
     {&rn_op_concat, flatten_concat},
-    {&rn_op_gather, gather_as_copy},
+    {&rn_op_gather, gather_as_copy, .on_constants = true},
     {&rn_op_scatter, scatter_as_concat},
     {&rn_op_pool, simplify_pool},
     {&rn_op_reduce, drop_idle_reduce},

@@ -91,11 +91,25 @@ static rn_status packed_slot(rn_planner *planner, int site, const rn_packing *pa
     return RN_OK;
 }
 
-rn_status rn_planner_constant(rn_planner *planner, int site, rn_value *value, rn_slot **out)
+/* A part of a constant is normally folded, so that the rest need not be kept. But where shapes vary
+ * it may follow from them, as the first rows of a table of positions do; as a view, all plans share
+ * the whole. */
+static rn_value *viewed_constant(const rn_planner *planner, rn_value *value, size_t *offset)
 {
-    size_t element = rn_type_size(value->type);
-    while (!value->data && value->producer->op->is_view)
-        value = value->producer->in[0];
+    size_t start;
+    while (!value->data && rn_planner_is_view(planner, value->producer, &start)) {
+        rn_value *whole = value->producer->in[0];
+        if (rn_byte_size(whole) > rn_byte_size(value) && !planner->plan->graph.varies)
+            break;
+        *offset += start;
+        value = whole;
+    }
+    return value;
+}
+
+static rn_status whole_constant(rn_planner *planner, int site, rn_value *value, size_t element,
+                                rn_slot **out)
+{
     size_t bytes = (size_t)rn_byte_size(value);
 
     bool on_host = planner->plan->engine->sites[site].device->is_host;
@@ -105,6 +119,15 @@ rn_status rn_planner_constant(rn_planner *planner, int site, rn_value *value, rn
         return RN_OK;
     }
     return packed_slot(planner, site, &(rn_packing){"plain", {value}, bytes}, out);
+}
+
+rn_status rn_planner_constant(rn_planner *planner, int site, rn_value *value, rn_slot **out)
+{
+    size_t offset = 0;
+    rn_value *whole = viewed_constant(planner, value, &offset);
+    RN_TRY(whole_constant(planner, site, whole, rn_type_size(value->type), out));
+    (*out)->span.offset = offset;
+    return RN_OK;
 }
 
 int rn_draft_read(rn_draft *draft, rn_value *value)

@@ -40,13 +40,17 @@ static bool is_aligned(const rn_planner *planner, int64_t offset)
     return rn_main_site(planner->plan->engine)->device->is_host || offset % RN_GPU_ALIGNMENT == 0;
 }
 
-/* Whether a copy reads one unbroken run of its input, and where that starts. */
-static bool is_contiguous(const rn_node *copy, int64_t *offset)
+bool rn_planner_is_view(const rn_planner *planner, const rn_node *node, size_t *offset)
 {
-    const rn_value *out = copy->out[0];
+    const rn_value *out = node->out[0];
+    *offset = 0;
+    if (node->op != &rn_op_copy)
+        return node->op->is_view;
+    if (rn_count(out) == 0 || out->type != node->in[0]->type || !rn_copy_is_contiguous(node))
+        return false;
     int64_t strides[RN_MAX_RANK];
-    *offset = rn_copy_strides(copy, strides) * (int64_t)rn_type_size(out->type);
-    return out->type == copy->in[0]->type && rn_copy_is_contiguous(copy);
+    *offset = (size_t)rn_copy_strides(node, strides) * rn_type_size(out->type);
+    return is_aligned(planner, (int64_t)*offset);
 }
 
 static void find_views(rn_planner *planner)
@@ -54,15 +58,10 @@ static void find_views(rn_planner *planner)
     const rn_graph *graph = &planner->plan->graph;
     for (int i = 0; i < graph->node_count; i++) {
         const rn_node *node = graph->nodes[i];
-        if (node->out[0]->constant || !rn_node_has_work(node))
-            continue;
-        int64_t offset = 0;
-        if (node->op->is_view || (node->op == &rn_op_copy && is_contiguous(node, &offset) &&
-                                  is_aligned(planner, offset))) {
-            rn_residence *r = residence_of(planner, node->out[0]);
-            r->view_offset = (size_t)offset;
+        rn_residence *r = residence_of(planner, node->out[0]);
+        if (!node->out[0]->constant && rn_node_has_work(node) &&
+            rn_planner_is_view(planner, node, &r->view_offset))
             r->viewed = rn_planner_base(planner, node->in[0], &r->view_offset);
-        }
     }
 }
 

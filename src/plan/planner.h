@@ -93,6 +93,9 @@ rn_status rn_planner_lay_out(rn_planner *planner, int site);
 /* Gives a residence to each value that the graph has gained. Moves the table. */
 rn_status rn_planner_cover_values(rn_planner *planner);
 
+/* Whether the node's output is an aligned run of its input's bytes, and where that starts. */
+bool rn_planner_is_view(const rn_planner *planner, const rn_node *node, size_t *offset);
+
 /* Follows views to the value that owns the bytes, and adds their position in it to *offset. */
 rn_value *rn_planner_base(const rn_planner *planner, rn_value *value, size_t *offset);
 

@@ -378,3 +378,20 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     command = [sys.executable, "-c", script, os.fspath(tmp_path / "tanh.onnx")]
     assert subprocess.run(command, timeout=120).returncode == 0
+
+
+def test_a_table_of_positions_is_shared_by_all_lengths(gpu):
+    table = np.arange(64 * 8, dtype=np.float32).reshape(64, 8)
+    nodes = [
+        helper.make_node("Shape", ["x"], ["length"], end=1),
+        helper.make_node("Slice", ["counts", "zero", "length"], ["positions"]),
+        helper.make_node("Gather", ["table", "positions"], ["rows"]),
+        helper.make_node("Add", ["x", "rows"], ["y"]),
+    ]
+    weights = {"table": table, "counts": np.arange(2, 64), "zero": np.zeros(1, np.int64)}
+    x, y = (port(name, np.float32, ("n", 8)) for name in "xy")
+    session = runnel.Session(model(nodes, [x], [y], weights), gpu)
+    for length in (5, 9, 20):
+        got = session.run({"x": np.ones((length, 8), np.float32)})["y"]
+        assert_array_equal(got, table[2 : 2 + length] + 1)
+        assert session.plan()["bytes_packed"] == table.nbytes
