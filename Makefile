@@ -49,7 +49,7 @@ test-sanitize: packages-test
 
 lint: dev
 	scripts/install-packages lint
-	$(FILES) '*.c' '*.h' '*.cl' '*.cpp' | xargs -0 clang-format --dry-run --Werror
+	$(FILES) '*.c' '*.h' '*.cl' '*.clh' '*.hpp' | xargs -0 clang-format --dry-run --Werror
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
