@@ -213,6 +213,8 @@ class Graph:
         data = {name: self._constants[name] for name in types if name in self._constants}
         schema = onnx.defs.get_schema(op, OPSET)
         inferred = shape_inference.infer_node_outputs(schema, node, types, data)
+        if op == "GroupNormalization":  # onnx 1.23 infers no shape for it
+            inferred = {names[0]: types[inputs[0].name]}
         results = [self._tensor(*_dtype_and_shape(inferred[name])) for name in names]
         return results if outputs > 1 else results[0]
 
