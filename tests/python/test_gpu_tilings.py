@@ -1,6 +1,7 @@
-"""Products large enough to reach the tilings that the random suite's small ones do not."""
+"""Tensors large enough to reach the ways of sharing out work that the random suite's do not."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
@@ -38,3 +39,24 @@ def test_large_product(gpu, name):
         for device in (gpu, "cpu")
     )
     np.testing.assert_allclose(got, want, atol=0.05)  # the CPU may use Winograd's method
+
+
+@pytest.mark.parametrize(
+    "op, function, dtype",
+    [
+        ("ReduceMean", np.mean, "float32"),
+        ("ReduceMax", np.max, "int8"),
+        ("ReduceSum", np.sum, "int32"),
+    ],
+)
+def test_long_reduction(gpu, op, function, dtype):
+    x = np.random.default_rng(0).integers(-99, 50, (301, 1, 211)).astype(dtype)
+    x[-1, 0, -1] = 127
+    name = "float" if dtype == "float32" else dtype
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": 19]>
+        g ({name}[301, 1, 211] x) => ({name} y) {{ y = {op}<keepdims = 0>(x) }}"""
+    )
+    session = runnel.Session(model.SerializeToString(), device=gpu, strict=True)
+    np.testing.assert_allclose(session.run({"x": x})["y"], function(x), rtol=1e-6)
+    assert session.plan()["steps"][0]["kernel"] == "reduce_slices"

@@ -15,9 +15,9 @@ KERNEL
     TEAM_COMBINE(totals, total, COMBINE);
 
 #if FLOAT_MEAN
-    total = exact_div(total, (float)LENGTH);
+    total = exact_div(total, (float)DIVISOR);
 #elif INTEGER_MEAN
-    total /= (TOTAL)max(LENGTH, 1);
+    total /= (TOTAL)max(DIVISOR, 1);
 #endif
     if (MEMBER == 0 && TEAM < ROWS)
         EMIT(TEAM, (RESULT)total);

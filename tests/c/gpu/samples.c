@@ -119,6 +119,12 @@ static rn_value *rearrangements(rn_builder *b, const void *context)
                       RN_SCATTER_MAX);
 }
 
+static rn_value *long_reduction(rn_builder *b, const void *context)
+{
+    (void)context;
+    return rn_reduce(b, rn_input(b, RN_I8, RN_SHAPE(100000)), RN_REDUCE_SUM, rn_axis(0));
+}
+
 /* `context` points to the cell. */
 static rn_value *recurrence(rn_builder *b, const void *context)
 {
@@ -161,6 +167,7 @@ const fake_gpu_work gpu_samples[] = {
     {decoder, .varies = true},
     {integer_network},
     {rearrangements},
+    {long_reduction},
     {recurrence, &(const rn_cell){RN_CELL_GRU}},
     {recurrence, &(const rn_cell){RN_CELL_LSTM}, .varies = true},
     {all_operations, &(const rn_type){RN_F32}},
