@@ -17,7 +17,7 @@ QUICK_SEEDS = range(2)
 MORE_SEEDS = range(2, 25)
 
 LEAST_OPERATORS = 110
-LEAST_FORMS = 1150
+LEAST_FORMS = 1250
 
 
 def seeds(config, default):

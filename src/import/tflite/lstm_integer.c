@@ -210,7 +210,7 @@ static rn_value *step(rn_builder *b, void *context, rn_value *input_sums)
 static void make_tables(rn_builder *b, lstm *l)
 {
     rn_tfl_affine cell = affine(b, l, RN_TFL_LSTM_CELL);
-    double bits = GATE_FRACTION_BITS + log2(cell.scale);
+    double bits = GATE_FRACTION_BITS + log2f(cell.scale);
     l->cell_integer_bits = (int)lround(bits);
     if (cell.type != RN_I16 || fabs(bits - l->cell_integer_bits) > 1e-3 ||
         l->cell_integer_bits < 0 || l->cell_integer_bits > RN_TFL_MAX_INTEGER_BITS)

@@ -61,7 +61,8 @@ typedef rn_value *rn_tfl_lowering(rn_builder *b, const rn_tfl_node *n);
 typedef struct {
     const char *name; /* NULL ends a table */
     rn_tfl_lowering *lower;
-    int required; /* leading inputs that must be present, or RN_TFL_ALL: all, and at least one */
+    int64_t
+        required; /* leading inputs that must be present, or RN_TFL_ALL: all, and at least one */
     const rn_tfl_option *options;
     int variant; /* tells apart the rows that share a lowering */
     rn_tfl_origin origin;

@@ -14,9 +14,9 @@ static bool recognise(rn_bytes file)
 
 static void check_inputs(rn_builder *b, const rn_tfl_node *n)
 {
-    int required = n->detail->op->required;
+    int64_t required = n->detail->op->required;
     if (required == RN_TFL_ALL)
-        required = (int)rn_max_i64(n->source->input_count, 1);
+        required = rn_max_i64(n->source->input_count, 1);
     for (int i = 0; i < required; i++)
         rn_tfl_required(b, n, i);
 }

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from .case import FORMS, QUANTIZED, SCALED_FORMS, generates, without
+from .case import QUANTIZED, SCALED_FORMS, generates, without
 from .writer import Scale, numpy_type, table
+
+PLAIN_FORMS = without(*QUANTIZED)
 
 
 def broadcast_pair(case):
@@ -31,7 +33,7 @@ def sum_or_product(case):
 
 
 @generates("DIV", forms=SCALED_FORMS)
-@generates("FLOOR_DIV", "FLOOR_MOD")
+@generates("FLOOR_DIV", "FLOOR_MOD", forms=PLAIN_FORMS)
 def quotient(case):
     left, right = broadcast_pair(case)
     divisor = case.input(right, *case.choice((0.5, 4), (-4, -0.5)))
@@ -132,9 +134,6 @@ def function(case):
         scales["NEG"] = case.scale = Scale(2 * case.scale.scale)
     output = case.output(scales.get(case.op, case.new_scale(reach)))
     case.node([case.input([*case.shape(0, 3), 50], low, high)], output, options.get(case.op))
-
-
-PLAIN_FORMS = [form for form in FORMS if form not in QUANTIZED]
 
 
 @generates("CAST", forms=[f"{source}/{target}" for source in PLAIN_FORMS for target in PLAIN_FORMS])
