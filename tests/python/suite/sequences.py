@@ -27,6 +27,7 @@ def top_k(g):
 def fourier_transform(g):
     g.stays_on_gpu = False
     length = g.pick(g.size(), g.integer(1, 100), 400, 512)
+    g.onnxruntime_is_right = length.bit_count() == 1  # at other lengths it is off by 1e-4 or so
     x = g.input([g.size(5), length, g.integer(1, 2)])
     onesided = x.shape[2] == 1 and g.chance()
     inverse = not onesided and g.chance()
