@@ -18,6 +18,7 @@ typedef struct {
     rn_gpu_queue base;
     const rn_opencl_api *api;
     cl_command_queue handle;
+    bool distrusts_finish;
     int unflushed;
     double latest_wait_seconds;
 } opencl_queue;
@@ -69,6 +70,7 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
         return rn_out_of_memory();
     cl_int result;
     queue->api = &opencl->api;
+    queue->distrusts_finish = opencl->distrusts_finish;
     queue->handle = opencl->api.clCreateCommandQueue(opencl->context, opencl->id, 0, &result);
     if (result == CL_SUCCESS)
         *out = &queue->base;
@@ -146,23 +148,23 @@ static void sleep_until(const opencl_queue *queue, cl_event event)
         rn_sleep(interval < LONGEST_SLEEP_SECONDS ? interval : LONGEST_SLEEP_SECONDS);
 }
 
-/* Waits on a marker: in rusticl 22, clFinish does not wait for work that was flushed before. */
 static cl_int finish(opencl_queue *queue)
 {
     const rn_opencl_api *api = queue->api;
-    cl_event end;
-    cl_int result = api->clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &end);
-    if (result != CL_SUCCESS) {
-        api->clFinish(queue->handle);
-        return result;
-    }
+    bool sleeps = queue->latest_wait_seconds >= LONG_WAIT_SECONDS;
     double start = rn_now();
+    cl_int result;
+    cl_event end;
+    if ((sleeps || queue->distrusts_finish) &&
+        api->clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &end) == CL_SUCCESS) {
+        if (api->clFlush(queue->handle) == CL_SUCCESS && sleeps)
+            sleep_until(queue, end);
+        result = api->clWaitForEvents(1, &end); /* polling alone does not make results visible */
+        api->clReleaseEvent(end);
+    } else {
+        result = api->clFinish(queue->handle);
+    }
     queue->unflushed = 0;
-    if (api->clFlush(queue->handle) == CL_SUCCESS &&
-        queue->latest_wait_seconds >= LONG_WAIT_SECONDS)
-        sleep_until(queue, end);
-    result = api->clWaitForEvents(1, &end); /* polling alone does not make the results visible */
-    api->clReleaseEvent(end);
     queue->latest_wait_seconds = rn_now() - start;
     return result;
 }

@@ -140,6 +140,7 @@ static void fill_device(const rn_opencl_device *found, int index, rn_opencl *ope
 
     opencl->api = found->api;
     opencl->id = found->id;
+    opencl->distrusts_finish = strcmp(query_platform(found, CL_PLATFORM_NAME).text, "rusticl") == 0;
     opencl->build_options = gpu->caps.exact_division
                                 ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
                                 : "-cl-std=CL1.2 -w";

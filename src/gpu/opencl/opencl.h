@@ -30,6 +30,8 @@ typedef struct {
     cl_device_id id;
     cl_context context;
     const char *build_options;
+    bool distrusts_finish; /* in rusticl 22, clFinish does not wait for work that was flushed before
+                            */
 } rn_opencl;
 
 extern const rn_driver rn_opencl_driver;
