@@ -10,26 +10,26 @@
 #include "ops/scatter.h"
 
 /* Elements move as plain bits, whatever they mean, unless floats change their width on the way. */
-static rn_type carrier(const rn_node *node, const rn_value *value)
+static rn_type carrier(const rn_node *node, rn_type type)
 {
     static const rn_type by_size[] = {[1] = RN_U8, [2] = RN_U16, [4] = RN_U32, [8] = RN_U64};
     rn_type result = node->out[0]->type;
     for (int i = 0; i < node->own_count; i++) {
         const rn_value *input = node->in[i];
         if (input && rn_type_is_float(input->type) && input->type != result)
-            return value->type;
+            return type;
     }
-    return by_size[rn_type_size(value->type)];
+    return by_size[rn_type_size(type)];
 }
 
 static void read_moved(rn_launch *launch, const rn_node *node, const char *name, rn_value *value)
 {
-    rn_launch_read_as(launch, name, value, carrier(node, value));
+    rn_launch_read_as(launch, name, value, carrier(node, value->type));
 }
 
 static void write_moved(rn_launch *launch, const rn_node *node)
 {
-    rn_launch_write_as(launch, "y", node->out[0], carrier(node, node->out[0]));
+    rn_launch_write_as(launch, "y", node->out[0], carrier(node, node->out[0]->type));
 }
 
 static rn_status launch_moves(rn_launch *launch, int64_t count, bool wide)
