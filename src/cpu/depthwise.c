@@ -124,16 +124,19 @@ static void compute_rows(const patch *p, int64_t first, int64_t end)
                                 .low = s->pointwise_epilogue.low,
                                 .high = s->pointwise_epilogue.high},
                        .out_rows = out_rows};
-    size_t count = 0;
+    const int64_t pixel_bytes = s->source_channels * RN_WORD;
     for (int64_t y = first; y < end; y++) {
         const char *from = source_row(p, y);
         float *to = first_pixel(p, y);
-        for (int64_t x = 0; x < p->source_width; x++) {
-            rows[count] = from + x * s->source_channels * RN_WORD;
-            out_rows[count++] = to + x * BLOCK;
-            if (count == POINTWISE_ROWS || (y == end - 1 && x == p->source_width - 1)) {
-                job.row_count = count, count = 0;
+        for (int64_t left = p->source_width; left > 0;) {
+            size_t count = job.row_count, stop = rn_min_i64((int64_t)count + left, POINTWISE_ROWS);
+            left -= (int64_t)(stop - count);
+            for (; count < stop; count++, from += pixel_bytes, to += BLOCK)
+                rows[count] = from, out_rows[count] = to;
+            job.row_count = count;
+            if (count == POINTWISE_ROWS || (y == end - 1 && left == 0)) {
                 p->range->kernels->gemm[false](&job);
+                job.row_count = 0;
             }
         }
     }

@@ -28,15 +28,14 @@ static int32_t *register_at(const machine *m, int number)
 /* Spreads each of the first `rows` words over a row, from the last one down. */
 static void spread(int32_t *words, int64_t rows, int64_t columns)
 {
-    enum { BURST = 8 };
+    enum { BURST = 4 };
     for (int64_t row = rows - 1; row >= 0; row--) {
-        int32_t word = words[row], *to = words + row * columns;
-        int64_t i = 0;
-        for (; i + BURST <= columns; i += BURST)
-            for (int k = 0; k < BURST; k++)
-                to[i + k] = word;
-        for (; i < columns; i++)
+        int32_t word = words[row], burst[BURST] = {word, word, word, word},
+                *to = words + row * columns;
+        for (int64_t i = 0; i < columns && columns < BURST; i++)
             to[i] = word;
+        for (int64_t i = 0; i < columns && columns >= BURST; i += BURST)
+            memcpy(to + rn_min_i64(i, columns - BURST), burst, sizeof burst);
     }
 }
 
@@ -119,7 +118,6 @@ static void run_tile(machine *m, rn_cpu_block tile, bool as_before)
             count);
         if (writes_out)
             return;
-        m->places[instruction->target] = (rn_lanes){target, GROUP_BYTES};
     }
     store_result(m, out, tile, dense);
 }
@@ -141,6 +139,8 @@ static void run_block(const rn_formula *formula, const rn_cpu_range *range, rn_c
     m.out = out, m.registers = registers;
     m.capacity =
         rn_min_i64(REGISTER_WORDS / RN_GROUP / (formula->register_count + 1) * RN_GROUP, MAX_TILE);
+    for (int i = formula->input_count; i < formula->register_count; i++)
+        m.places[i] = (rn_lanes){register_at(&m, i), GROUP_BYTES};
     for (int i = 0; i < formula->constant_count; i++)
         m.places[RN_EXPR_MAX_TERMS + i] = (rn_lanes){formula->constants[i], 0};
 

@@ -193,6 +193,45 @@ static void compile_terms(compiler *c, int count)
     c->formula->result = c->places[count - 1];
 }
 
+/* Renumbers the registers: first the inputs', and then as few as the instructions can share, since
+ * fewer registers mean longer tiles. */
+static void share_registers(compiler *c)
+{
+    rn_formula *f = c->formula;
+    int last_read[FIRST_CONSTANT] = {0}, busy_until[FIRST_CONSTANT] = {0};
+    for (int i = 0; i < f->instruction_count; i++)
+        for (int k = 0; k < 3; k++)
+            if (c->instructions[i].args[k] < FIRST_CONSTANT)
+                last_read[c->instructions[i].args[k]] = i;
+    uint8_t renamed[FIRST_CONSTANT + RN_FORMULA_MAX_CONSTANTS];
+    for (size_t place = 0; place < sizeof renamed; place++)
+        renamed[place] = (uint8_t)place;
+    if (f->result < FIRST_CONSTANT)
+        last_read[f->result] = f->instruction_count;
+
+    for (f->register_count = 0; f->register_count < f->input_count; f->register_count++) {
+        rn_formula_input *input = &f->inputs[f->register_count];
+        renamed[input->target] = (uint8_t)f->register_count;
+        input->target = (uint8_t)f->register_count;
+    }
+    for (int i = 0, previous = -1; i < f->instruction_count; i++) {
+        rn_formula_instruction *instruction = &c->instructions[i];
+        for (int k = 0; k < 3; k++)
+            instruction->args[k] = renamed[instruction->args[k]];
+        if (instruction->target != previous) { /* else it is the second of its term */
+            int number = f->input_count;
+            while (number < f->register_count && busy_until[number] > i)
+                number++;
+            f->register_count += number == f->register_count;
+            previous = instruction->target;
+            busy_until[number] = last_read[previous];
+            renamed[previous] = (uint8_t)number;
+        }
+        instruction->target = renamed[previous];
+    }
+    f->result = renamed[f->result];
+}
+
 static void lay_out_matrix(compiler *c, bool by_blocks)
 {
     rn_formula *f = c->formula;
@@ -243,6 +282,7 @@ const rn_formula *rn_formula_compile(rn_cpu_draft *d, int out, int result, bool 
     f->cycles = 0.1 * (double)(reads + 1);
     compiler c = {d, expr.terms, f, result};
     compile_terms(&c, expr.count);
+    share_registers(&c);
     lay_out_matrix(&c, by_blocks);
     return keep_code(&c) ? f : NULL;
 }

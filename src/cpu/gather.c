@@ -64,6 +64,8 @@ static void pick_rows(const void *state, const rn_cpu_range *range)
             blend_rows(&s, range, (float *)out, (const float *)in, first, count);
         else if (s.row_bytes == RN_WORD)
             copy_rows(&s, out, in, positions, first, count, RN_WORD);
+else if (s.row_bytes == 1)
+copy_rows(&s, out, in, positions, first, count, 1);
         else
             copy_rows(&s, out, in, positions, first, count, s.row_bytes);
     }

@@ -5,6 +5,7 @@
 #define LANES 4
 #define TILE_ROWS 2
 #define PANEL_VECTORS 4
+#define FAVOUR_SPEED 0
 
 #include "base/half.h"
 #include "cpu/kernels/vector.h"

@@ -8,6 +8,7 @@
 #define LANES 4
 #define TILE_ROWS 6 /* 24 sums and 4 weights leave four of 32 registers */
 #define PANEL_VECTORS 4
+#define FAVOUR_SPEED 1
 
 #include <arm_neon.h>
 

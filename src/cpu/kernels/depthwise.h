@@ -4,58 +4,38 @@
 
 #include "cpu/kernels/sink.h"
 
-enum { PIXEL = RN_DEPTHWISE_CHANNELS, LONG_STRIP = 8, SHORT_STRIP = RN_DEPTHWISE_SLACK + 1 };
-enum { MAX_FIXED_SIZE = 5 };
+enum { PIXEL = RN_DEPTHWISE_CHANNELS, MAX_FIXED_SIZE = 7 };
+
+/* Two lengths of long strip cover most widths without a remainder. */
+enum { EVEN_STRIP = 8, ODD_STRIP = 7, SHORT_STRIP = RN_DEPTHWISE_SLACK + 1 };
 
 /* With the window's width and stride known, each pixel is loaded once for all of its taps. */
-INLINE void add_fixed_row(vf *sums, const float *in, const float *weights, int strip, int size,
-                          int stride)
+INLINE void add_fixed_row(tile t, const float *in, const float *weights, int size, int stride)
 {
     vf taps[MAX_FIXED_SIZE];
     UNROLLED
-    for (int t = 0; t < size; t++)
-        taps[t] = vf_load(weights + t * PIXEL);
+    for (int k = 0; k < size; k++)
+        taps[k] = vf_load(weights + k * PIXEL);
     UNROLLED
-    for (int at = 0; at < (strip - 1) * stride + size; at++) {
+    for (int at = 0; at < (t.rows - 1) * stride + size; at++) {
         vf x = vf_load(in + at * PIXEL);
         UNROLLED
-        for (int t = 0; t < size; t++)
-            if (at >= t && (at - t) % stride == 0 && (at - t) / stride < strip)
-                sums[(at - t) / stride] = vf_fma(x, taps[t], sums[(at - t) / stride]);
+        for (int k = 0; k < size; k++) {
+            int i = (at - k) / stride;
+            if (at >= k && (at - k) % stride == 0 && i < t.rows)
+                t.sums[i] = (vi)vf_dot(x, taps[k], (vf)t.sums[i]);
+        }
     }
 }
 
-INLINE void add_any_row(vf *sums, const float *in, const float *weights, int strip,
-                        const rn_sweep *x)
+INLINE void add_any_row(tile t, const float *in, const float *weights, rn_sweep x)
 {
-    for (size_t t = 0; t < x->size; t++, in += x->dilation * PIXEL) {
-        vf tap = vf_load(weights + t * PIXEL);
+    for (size_t k = 0; k < x.size; k++) {
+        const float *pixel = opaque(in + k * x.dilation * PIXEL);
+        vf tap = vf_load(weights + k * PIXEL);
         UNROLLED
-        for (int i = 0; i < strip; i++)
-            sums[i] = vf_fma(vf_load(in + i * x->stride * PIXEL), tap, sums[i]);
-    }
-}
-
-INLINE void store_strip(const rn_depthwise_job *job, const vf *sums, int strip, size_t y, size_t x,
-                        size_t channel)
-{
-    size_t pixel = y * job->x.outputs + x, width = job->channels - channel;
-    size_t count = least(strip, job->x.outputs - x);
-    vi words[LONG_STRIP];
-    UNROLLED
-    for (int i = 0; i < strip; i++)
-        words[i] = job->integer ? __builtin_convertvector(sums[i], vi) : (vi)sums[i];
-
-    if (count < (size_t)strip || width < LANES) {
-        vi spilled[LONG_STRIP];
-        UNROLLED
-        for (int i = 0; i < strip; i++)
-            spilled[i] = words[i];
-        sink_edge(&job->sink, spilled, count, pixel, channel, width, job->integer);
-    } else if (job->integer) {
-        sink_vectors(&job->sink, words, strip, pixel, channel, LANES, true);
-    } else {
-        sink_vectors(&job->sink, words, strip, pixel, channel, LANES, false);
+        for (int i = 0; i < t.rows; i++)
+            t.sums[i] = (vi)vf_dot(vf_load(pixel + i * x.stride * PIXEL), tap, (vf)t.sums[i]);
     }
 }
 
@@ -63,53 +43,80 @@ INLINE void store_strip(const rn_depthwise_job *job, const vf *sums, int strip, 
 INLINE void convolve_strip(const rn_depthwise_job *job, size_t y, size_t x, int strip, int size,
                            int stride)
 {
+    const float *const *rows = job->rows + y * job->y.stride;
+    const size_t offset = x * job->x.stride * PIXEL, pixel = y * job->x.outputs + x;
     for (size_t channel = 0; channel < job->channels; channel += LANES) {
-        vf sums[LONG_STRIP];
+        vi sums[EVEN_STRIP];
+        tile t = {sums, strip, 1, pixel, channel};
+        clear_tile(t);
+        const float *weights = job->weights + channel;
+        for (size_t k = 0; k < job->y.size;
+             k++, weights += (size ? (size_t)size : job->x.size) * PIXEL) {
+            const float *in = opaque(rows[k * job->y.dilation] + offset + channel);
+            if (size)
+                add_fixed_row(t, in, weights, size, stride);
+            else
+                add_any_row(t, in, weights, job->x);
+        }
+        if (!job->integer) {
+            sink_tile(&job->sink, t, job->x.outputs - x, job->channels - channel);
+            continue;
+        }
         UNROLLED
         for (int i = 0; i < strip; i++)
-            sums[i] = vf_splat(0);
-        const float *const *row = job->rows + y * job->y.stride;
-        const float *weights = job->weights + channel;
-        size_t offset = x * job->x.stride * PIXEL + channel;
-        for (size_t t = 0; t < job->y.size; t++, weights += job->x.size * PIXEL) {
-            const float *in = row[t * job->y.dilation] + offset;
-            if (size)
-                add_fixed_row(sums, in, weights, strip, size, stride);
-            else
-                add_any_row(sums, in, weights, strip, &job->x);
-        }
-        store_strip(job, sums, strip, y, x, channel);
+            sums[i] = __builtin_convertvector((vf)sums[i], vi);
+        t.integer = true;
+        sink_tile(&job->sink, t, job->x.outputs - x, job->channels - channel);
     }
 }
 
-/* Two lengths of long strip cover most widths without a remainder. */
-INLINE void convolve_rows(const rn_depthwise_job *job, int size, int stride)
-{
-    for (size_t y = 0; y < job->y.outputs; y++) {
-        for (size_t x = 0; x < job->x.outputs;) {
-            size_t left = job->x.outputs - x;
-            if (left >= LONG_STRIP && (left % LONG_STRIP == 0 || left % (LONG_STRIP - 1) != 0))
-                convolve_strip(job, y, x, LONG_STRIP, size, stride), x += LONG_STRIP;
-            else if (left > SHORT_STRIP)
-                convolve_strip(job, y, x, LONG_STRIP - 1, size, stride), x += LONG_STRIP - 1;
-            else
-                convolve_strip(job, y, x, SHORT_STRIP, size, stride), x += SHORT_STRIP;
-        }
+/* Each strip is a function of its own, which keeps register allocation simple. */
+typedef void strip_convolver(const rn_depthwise_job *job, size_t y, size_t x);
+typedef struct {
+    size_t size, stride;
+    strip_convolver *even, *odd, *last;
+} strip_set;
+
+#define DEFINE_STRIP(name, strip, size, stride)                                           \
+    static void name##_##size##_##stride(const rn_depthwise_job *job, size_t y, size_t x) \
+    {                                                                                     \
+        convolve_strip(job, y, x, strip, size, stride);                                   \
     }
-}
+#define DEFINE_STRIPS(size, stride)                    \
+    DEFINE_STRIP(even_strip, EVEN_STRIP, size, stride) \
+    DEFINE_STRIP(odd_strip, ODD_STRIP, size, stride)   \
+    DEFINE_STRIP(short_strip, SHORT_STRIP, size, stride)
+#define STRIPS_ENTRY(size, stride)                                            \
+    {size, stride, even_strip_##size##_##stride, odd_strip_##size##_##stride, \
+     short_strip_##size##_##stride},
+
+#if FAVOUR_SPEED
+#define FOR_EACH_WINDOW(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1) X(0, 0)
+#else
+#define FOR_EACH_WINDOW(X) X(0, 0)
+#endif
+
+FOR_EACH_WINDOW(DEFINE_STRIPS)
 
 static void depthwise(const rn_depthwise_job *job)
 {
-    /* Special cases only pay where sums stay in vector registers. */
-    size_t size = TILE_ROWS > 2 && job->x.dilation == 1 ? job->x.size : 0;
-    if (size == 3 && job->x.stride == 1)
-        convolve_rows(job, 3, 1);
-    else if (size == 3 && job->x.stride == 2)
-        convolve_rows(job, 3, 2);
-    else if (size == 5 && job->x.stride == 1)
-        convolve_rows(job, 5, 1);
-    else
-        convolve_rows(job, 0, 0);
+    static const strip_set sets[] = {FOR_EACH_WINDOW(STRIPS_ENTRY)};
+    const strip_set *set = sets;
+    while (set->size &&
+           (set->size != job->x.size || set->stride != job->x.stride || job->x.dilation != 1))
+        set++;
+    const size_t width = job->x.outputs;
+    const bool odd = width % ODD_STRIP == 0 && width % EVEN_STRIP != 0;
+    for (size_t y = 0; y < job->y.outputs; y++) {
+        for (size_t x = 0; x < width;) {
+            if (width - x >= EVEN_STRIP && !odd)
+                set->even(job, y, x), x += EVEN_STRIP;
+            else if (width - x > SHORT_STRIP)
+                set->odd(job, y, x), x += ODD_STRIP;
+            else
+                set->last(job, y, x), x += SHORT_STRIP;
+        }
+    }
 }
 
 #endif

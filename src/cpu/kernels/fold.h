@@ -12,7 +12,7 @@ enum {
 INLINE vi combine(vi a, vi b, rn_fold_kind kind, bool integer)
 {
     if (kind == RN_FOLD_SUM)
-        return integer ? vi_add(a, b) : (vi)((vf)a + (vf)b);
+        return add_words(a, b, integer);
     if (kind == RN_FOLD_MIN)
         return integer ? vi_min(a, b) : (vi)vf_min((vf)a, (vf)b);
     return integer ? vi_max(a, b) : (vi)vf_max((vf)a, (vf)b);

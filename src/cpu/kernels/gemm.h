@@ -12,11 +12,9 @@ enum {
     WIDE_VECTORS = 8, /* a lone row takes several panels at once, to hide the latency of a sum */
     BUSY_ROWS = 4,    /* fewer rows than this wait for their sums */
     STEPS_PER_FETCH = 2,
-    GEMM_UNROLL = 4,
+    UNROLLED_BYTES = 4 * RN_WORD,
     FETCH_BYTES = 64,
 };
-
-typedef vi tile_sums[WIDE_VECTORS][TILE_ROWS];
 
 /* Brings the next job's panels into the cache, spread evenly over this one. */
 typedef struct {
@@ -29,113 +27,44 @@ INLINE size_t panel_bytes(const rn_gemm_job *job)
     return job->run_count * job->depth * PANEL_STEP;
 }
 
-INLINE void multiply_step(tile_sums sums, const char *const *a, size_t offset, const char *b,
-                          size_t next_panel, int rows, int vectors, bool integer)
+INLINE void multiply_step(tile t, const char *const *a, size_t offset, const char *b,
+                          size_t next_panel)
 {
     vi weights[WIDE_VECTORS];
     UNROLLED
-    for (int v = 0; v < vectors; v++)
+    for (int v = 0; v < t.vectors; v++)
         weights[v] = vi_load(b + v / PANEL_VECTORS * next_panel + v % PANEL_VECTORS * sizeof(vi));
     UNROLLED
-    for (int r = 0; r < rows; r++) {
-        vi x = vi_load_splat(a[r] + offset);
+    for (int r = 0; r < t.rows; r++) {
+        vi x = vi_load_splat(a[r] + offset), *sums = t.sums + r * t.vectors;
         UNROLLED
-        for (int v = 0; v < vectors; v++)
-            sums[v][r] = integer ? vi_dot_pairs(x, weights[v], sums[v][r])
-                                 : (vi)vf_dot((vf)x, (vf)weights[v], (vf)sums[v][r]);
-    }
-}
-
-INLINE int32_t *out_row(const rn_gemm_job *job, size_t row)
-{
-    return job->out_rows ? job->out_rows[row] : sink_row(&job->sink, row);
-}
-
-static __attribute__((noinline)) void store_edge(const rn_gemm_job *job, const vi *sums, int rows,
-                                                 size_t row, size_t column, bool integer)
-{
-    const rn_sink sink = job->sink;
-    size_t width = job->columns - column;
-    vi bias = sink_bias(&sink, column, width);
-    for (int r = 0; r < rows; r++)
-        vi_store_some(out_row(job, row + r) + column,
-                      sink_value(&sink, sums[r], bias, row + r, column, width, integer), width);
-}
-
-INLINE void store_partial_tile(const rn_gemm_job *job, tile_sums sums, size_t row, size_t column,
-                               int rows, int vectors, bool integer)
-{
-    tile_sums spilled;
-    UNROLLED
-    for (int i = 0; i < vectors * rows; i++)
-        spilled[i / rows][i % rows] = sums[i / rows][i % rows];
-    for (int v = 0; v < vectors && column + v * LANES < job->columns; v++)
-        store_edge(job, spilled[v], rows, row, column + v * LANES, integer);
-}
-
-/* Adds rows of words that are `pitch` apart. */
-INLINE void add_to_tile(tile_sums sums, const int32_t *words, ptrdiff_t pitch, int rows,
-                        int vectors, bool integer)
-{
-    UNROLLED
-    for (int i = 0; i < vectors * rows; i++) {
-        vi *sum = &sums[i % vectors][i / vectors];
-        vi x = vi_load(words + i / vectors * pitch + i % vectors * LANES);
-        *sum = integer ? vi_add(*sum, x) : (vi)((vf)*sum + (vf)x);
-    }
-}
-
-/* With a shallow product this is much of the work, so each choice is made once for the tile. */
-INLINE void store_whole_tile(const rn_gemm_job *job, tile_sums sums, size_t row, size_t column,
-                             int rows, int vectors, bool integer)
-{
-    const rn_sink *sink = &job->sink;
-    if (sink->bias)
-        add_to_tile(sums, (const int32_t *)sink->bias + column, 0, rows, vectors, integer);
-    if (!integer && sink->addend)
-        add_to_tile(sums, (const int32_t *)sink->addend + row * sink->addend_pitch + column,
-                    sink->addend_pitch, rows, vectors, false);
-    if (!integer && sink->low > -INFINITY) {
-        UNROLLED
-        for (int i = 0; i < vectors * rows; i++)
-            sums[i / rows][i % rows] =
-                (vi)vf_at_least((vf)sums[i / rows][i % rows], vf_splat(sink->low));
-    }
-    if (!integer && sink->high < INFINITY) {
-        UNROLLED
-        for (int i = 0; i < vectors * rows; i++)
-            sums[i / rows][i % rows] =
-                (vi)vf_at_most((vf)sums[i / rows][i % rows], vf_splat(sink->high));
-    }
-    void *const *out_rows = job->out_rows;
-    const ptrdiff_t pitch = sink->pitch;
-    int32_t *first = out_row(job, row);
-    UNROLLED
-    for (int r = 0; r < rows; r++) {
-        int32_t *out = out_rows ? out_rows[row + r] : first + r * pitch;
-        UNROLLED
-        for (int v = 0; v < vectors; v++)
-            vi_store(out + column + v * LANES, sums[v][r]);
+        for (int v = 0; v < t.vectors; v++)
+            sums[v] = t.integer ? vi_dot_pairs(x, weights[v], sums[v])
+                                : (vi)vf_dot((vf)x, (vf)weights[v], (vf)sums[v]);
     }
 }
 
 /* A tile's results and addends are a line in each of several rows, which hardware does not foresee.
  */
-INLINE void fetch_rows(const void *words, ptrdiff_t pitch, size_t row, size_t column, int rows)
+INLINE void fetch_rows(tile t, const void *words, ptrdiff_t pitch)
 {
-    const int32_t *first = (const int32_t *)words + row * pitch + column;
+    const int32_t *first = (const int32_t *)words + t.row * pitch + t.column;
     UNROLLED
-    for (int r = 0; r < rows; r++)
+    for (int r = 0; r < t.rows; r++)
         __builtin_prefetch(first + r * pitch);
 }
 
 INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, size_t column,
                           int rows, int vectors, bool integer)
 {
-    tile_sums sums;
-    UNROLLED
-    for (int i = 0; i < vectors * rows; i++)
-        sums[i / rows][i % rows] = vi_splat(0);
+    vi sums[MAX_SUMS];
+    const tile t = {sums, rows, vectors, row, column, integer, job->out_rows};
+    clear_tile(t);
+    if (!integer && job->distant) {
+        fetch_rows(t, job->sink.out, job->sink.pitch);
+        if (job->sink.addend)
+            fetch_rows(t, job->sink.addend, job->sink.addend_pitch);
+    }
 
     const size_t next_panel = panel_bytes(job), run_bytes = job->depth * RN_WORD;
     const char *b = (const char *)job->panels + column / PANEL_COLUMNS * next_panel;
@@ -144,30 +73,22 @@ INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, si
     for (int r = 0; r < rows; r++)
         a[r] = job->rows[row + r];
 
-    if (!integer && job->distant) {
-        fetch_rows(job->sink.out, job->sink.pitch, row, column, rows);
-        if (job->sink.addend)
-            fetch_rows(job->sink.addend, job->sink.addend_pitch, row, column, rows);
-    }
     fetcher ahead = *fetch;
     for (size_t run = 0; run < job->run_count; run++) {
         size_t offset = (size_t)job->runs[run], end = offset + run_bytes;
-        for (; offset + GEMM_UNROLL * RN_WORD <= end; offset += GEMM_UNROLL * RN_WORD) {
+        for (; offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
             UNROLLED
-            for (int k = 0; k < GEMM_UNROLL; k++, b += PANEL_STEP) {
+            for (size_t k = 0; k < UNROLLED_BYTES / RN_WORD; k++, b += PANEL_STEP) {
                 if (k % STEPS_PER_FETCH == 0 && rows > 1)
                     __builtin_prefetch(ahead.next, 0, 2), ahead.next += ahead.step;
-                multiply_step(sums, a, offset + k * RN_WORD, b, next_panel, rows, vectors, integer);
+                multiply_step(t, a, offset + k * RN_WORD, b, next_panel);
             }
         }
         for (; offset < end; offset += RN_WORD, b += PANEL_STEP)
-            multiply_step(sums, a, offset, b, next_panel, rows, vectors, integer);
+            multiply_step(t, a, offset, b, next_panel);
     }
     fetch->next = ahead.next;
-    if (job->columns - column >= (size_t)vectors * LANES)
-        store_whole_tile(job, sums, row, column, rows, vectors, integer);
-    else
-        store_partial_tile(job, sums, row, column, rows, vectors, integer);
+    sink_tile(&job->sink, t, rows, job->columns - column);
 }
 
 INLINE void multiply_rows(const rn_gemm_job *job, fetcher *fetch, size_t row, int rows,

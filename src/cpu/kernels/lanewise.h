@@ -93,7 +93,7 @@ INLINE void next_group(rn_lanes *lanes)
     lanes->data = (const char *)lanes->data + lanes->step;
 }
 
-#if TILE_ROWS > 2
+#if FAVOUR_SPEED
 #define GROUP_LOOP UNROLLED
 #else
 #define GROUP_LOOP

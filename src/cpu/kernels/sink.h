@@ -4,54 +4,107 @@
 
 #include "cpu/kernels/vector.h"
 
-/* `width` is the number of columns that exist from `column` on, in both functions. */
-INLINE vi sink_bias(const rn_sink *sink, size_t column, size_t width)
+enum { MAX_SUMS = 24 };
+
+/* Rows of vectors, and where they belong in a sink. `rows` and `vectors` are constants. */
+typedef struct {
+    vi *sums;
+    int rows, vectors;
+    size_t row, column;
+    bool integer;
+    void *const *out_rows; /* as in rn_gemm_job */
+} tile;
+
+INLINE int32_t *out_row(const rn_sink *sink, void *const *out_rows, size_t row)
 {
-    return sink->bias ? vi_load_some((const int32_t *)sink->bias + column, width) : vi_splat(0);
+    return out_rows ? out_rows[row] : (int32_t *)sink->out + row * sink->pitch;
 }
 
-INLINE vi sink_value(const rn_sink *sink, vi sum, vi bias, size_t row, size_t column, size_t width,
-                     bool integer)
+INLINE void clear_tile(tile t)
 {
-    if (integer)
-        return vi_add(sum, bias);
-    vf value = (vf)sum + (vf)bias;
-    if (sink->addend)
-        value += vf_load_some(sink->addend + row * sink->addend_pitch + column, width);
-    return (vi)vf_clamp(value, vf_splat(sink->low), vf_splat(sink->high));
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        t.sums[i] = vi_splat(0);
 }
 
-INLINE int32_t *sink_row(const rn_sink *sink, size_t row)
+INLINE void add_to_tile(tile t, const void *words, ptrdiff_t pitch)
 {
-    return (int32_t *)sink->out + row * sink->pitch;
+    const int32_t *first = (const int32_t *)words + t.row * pitch + t.column;
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        t.sums[i] = add_words(
+            t.sums[i], vi_load(first + i / t.vectors * pitch + i % t.vectors * LANES), t.integer);
 }
 
-/* Sends one vector from each of `count` rows, from `row` on. */
-INLINE void sink_vectors(const rn_sink *shared, const vi *sums, size_t count, size_t row,
-                         size_t column, size_t width, bool integer)
+INLINE void bound_tile(tile t, float bound, bool is_low)
+{
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        t.sums[i] = (vi)(is_low ? vf_at_least((vf)t.sums[i], vf_splat(bound))
+                                : vf_at_most((vf)t.sums[i], vf_splat(bound)));
+}
+
+/* With few terms to a sum this is much of the work, so each choice is made once for the tile. */
+INLINE void sink_whole_tile(const rn_sink *sink, tile t)
+{
+    if (sink->bias)
+        add_to_tile(t, sink->bias, 0);
+    if (!t.integer && sink->addend)
+        add_to_tile(t, sink->addend, sink->addend_pitch);
+    if (!t.integer && sink->low > -INFINITY)
+        bound_tile(t, sink->low, true);
+    if (!t.integer && sink->high < INFINITY)
+        bound_tile(t, sink->high, false);
+    const ptrdiff_t pitch = sink->pitch;
+    int32_t *first = out_row(sink, t.out_rows, t.row);
+    UNROLLED
+    for (int r = 0; r < t.rows; r++) {
+        int32_t *out = t.out_rows ? t.out_rows[t.row + r] : first + r * pitch;
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            vi_store(out + t.column + v * LANES, t.sums[r * t.vectors + v]);
+    }
+}
+
+/* One copy serves the edges of all results. */
+static __attribute__((noinline)) void sink_edge(const rn_sink *shared, const tile *edge,
+                                                size_t columns)
 {
     const rn_sink sink = *shared; /* which the stores cannot alias */
-    vi bias = sink_bias(&sink, column, width);
-    if (!sink.addend) { /* a loop of its own, without the test */
-        UNROLLED
-        for (size_t i = 0; i < count; i++)
-            vi_store_some(sink_row(&sink, row + i) + column,
-                          sink_value(&sink, sums[i], bias, row + i, column, width, integer), width);
-        return;
+    const tile t = *edge;
+    for (size_t v = 0; v < (size_t)t.vectors && v * LANES < columns; v++) {
+        size_t column = t.column + v * LANES, width = columns - v * LANES;
+        vi bias =
+            sink.bias ? vi_load_some((const int32_t *)sink.bias + column, width) : vi_splat(0);
+        for (size_t row = t.row; row < t.row + t.rows; row++) {
+            vi x = t.sums[(row - t.row) * t.vectors + v];
+            if (sink.bias)
+                x = add_words(x, bias, t.integer);
+            if (!t.integer && sink.addend)
+                x = (vi)((vf)x +
+                         vf_load_some(sink.addend + row * sink.addend_pitch + column, width));
+            if (!t.integer)
+                x = (vi)vf_clamp((vf)x, vf_splat(sink.low), vf_splat(sink.high));
+            vi_store_some(out_row(&sink, t.out_rows, row) + column, x, width);
+        }
     }
-    UNROLLED
-    for (size_t i = 0; i < count; i++)
-        vi_store_some(sink_row(&sink, row + i) + column,
-                      sink_value(&sink, sums[i], bias, row + i, column, width, integer), width);
 }
 
-/* The same for the edges of a result, where speed matters less than the size of the code. */
-static __attribute__((noinline)) void sink_edge(const rn_sink *sink, const vi *sums, size_t count,
-                                                size_t row, size_t column, size_t width,
-                                                bool integer)
+/* `rows` and `columns` are how many the result has from the tile's corner on. */
+INLINE void sink_tile(const rn_sink *sink, tile t, size_t rows, size_t columns)
 {
-    for (size_t i = 0; i < count; i++)
-        sink_vectors(sink, sums + i, 1, row + i, column, width, integer);
+    if (rows >= (size_t)t.rows && columns >= (size_t)t.vectors * LANES) {
+        sink_whole_tile(sink, t);
+        return;
+    }
+    vi spilled[MAX_SUMS];
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        spilled[i] = t.sums[i];
+    sink_edge(sink,
+              &(tile){spilled, (int)least(rows, t.rows), t.vectors, t.row, t.column, t.integer,
+                      t.out_rows},
+              columns);
 }
 
 #endif

@@ -1,9 +1,9 @@
 /* vector.h: the vector layer. C's operators work on these types lane by lane; a comparison gives a
  * mask of 0 or -1.
  *
- * A file for an instruction set defines ISA_NAME, LANES, and the product's tile of TILE_ROWS by
- * PANEL_VECTORS. It then includes this file, defines the functions declared here, and includes
- * table.h. */
+ * A file for an instruction set defines ISA_NAME, ISA_TABLE, LANES, the product's tile of TILE_ROWS
+ * by PANEL_VECTORS, and whether to FAVOUR_SPEED over the size of its code. It then includes this
+ * file, defines the functions declared here, and includes table.h. */
 #ifndef RN_CPU_KERNELS_VECTOR_H
 #define RN_CPU_KERNELS_VECTOR_H
 
@@ -132,6 +132,11 @@ INLINE vi vi_add(vi a, vi b) /* wraps */
     return (vi)((vu)a + (vu)b);
 }
 
+INLINE vi add_words(vi a, vi b, bool integer)
+{
+    return integer ? vi_add(a, b) : (vi)((vf)a + (vf)b);
+}
+
 INLINE vf vi_to_float(vi x)
 {
     return __builtin_convertvector(x, vf);
@@ -155,6 +160,14 @@ INLINE vf vf_copy_sign(vf magnitude, vf sign)
 INLINE vf vf_clamp(vf x, vf low, vf high)
 {
     return vf_at_most(vf_at_least(x, low), high);
+}
+
+/* Hides where an address comes from, so that the compiler reaches its neighbours by constant
+ * offsets instead of keeping a register for each. */
+INLINE const float *opaque(const float *address)
+{
+    __asm__("" : "+r"(address));
+    return address;
 }
 
 INLINE size_t least(size_t a, size_t b)

@@ -76,19 +76,19 @@ INLINE void input_tile(float *out, size_t pitch, const float *const *pixels, siz
     }
 }
 
-INLINE void output_tile(const rn_winograd_tile *tile, int m)
+INLINE void output_tile(const rn_winograd_tile *job, int m)
 {
     const int points = m + 2;
-    for (size_t channel = 0; channel < tile->channels; channel += LANES) {
+    for (size_t channel = 0; channel < job->channels; channel += LANES) {
         vf half[MAX_POINTS][MAX_TILE], line[MAX_POINTS], result[MAX_TILE];
         for (int x = 0; x < points; x++) {
             UNROLLED
             for (int y = 0; y < points; y++)
-                line[y] = vf_load(tile->in + (y * points + x) * tile->pitch + channel);
+                line[y] = vf_load(job->in + (y * points + x) * job->pitch + channel);
             transform_output(half[x], line, m);
         }
-        size_t width = tile->channels - channel;
-        for (size_t y = 0; y < tile->height; y++) {
+
+        for (size_t y = 0; y < job->height; y++) {
             UNROLLED
             for (int x = 0; x < points; x++)
                 line[x] = half[x][y];
@@ -97,11 +97,8 @@ INLINE void output_tile(const rn_winograd_tile *tile, int m)
             UNROLLED
             for (int x = 0; x < m; x++)
                 words[x] = (vi)result[x];
-            size_t pixel = y * tile->image_width;
-            if (tile->width == (size_t)m && width >= LANES)
-                sink_vectors(&tile->sink, words, m, pixel, channel, LANES, false);
-            else
-                sink_edge(&tile->sink, words, tile->width, pixel, channel, width, false);
+            sink_tile(&job->sink, (tile){words, m, 1, y * job->image_width, channel}, job->width,
+                      job->channels - channel);
         }
     }
 }
@@ -116,14 +113,14 @@ static void winograd_input_4(float *out, size_t pitch, const float *const *pixel
     input_tile(out, pitch, pixels, channels, 4);
 }
 
-static void winograd_output_2(const rn_winograd_tile *tile)
+static void winograd_output_2(const rn_winograd_tile *job)
 {
-    output_tile(tile, 2);
+    output_tile(job, 2);
 }
 
-static void winograd_output_4(const rn_winograd_tile *tile)
+static void winograd_output_4(const rn_winograd_tile *job)
 {
-    output_tile(tile, 4);
+    output_tile(job, 4);
 }
 
 #endif

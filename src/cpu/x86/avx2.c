@@ -8,6 +8,7 @@
 #define LANES 8
 #define TILE_ROWS 6 /* 12 sums, 2 weights and a broadcast leave one of 16 registers */
 #define PANEL_VECTORS 2
+#define FAVOUR_SPEED 1
 
 #include <immintrin.h>
 

@@ -109,11 +109,11 @@ static float *random_pixels(size_t count, bool whole)
     return numbers;
 }
 
-KERNEL_TEST(depthwise, 6 * 2 * 23)
+KERNEL_TEST(depthwise, 8 * 2 * 23)
 {
     enum { PIXEL = RN_DEPTHWISE_CHANNELS };
     const float *rows[8];
-    rn_depthwise_job job = {rows, .x = {1 + round / 12, 1 + round % 6, 1 + round / 6 % 2, 1}};
+    rn_depthwise_job job = {rows, .x = {1 + round / 16, 1 + round % 8, 1 + round / 8 % 2, 1}};
     job.y = (rn_sweep){random_size(1, 2), random_size(1, 3), random_size(1, 2), random_size(1, 2)};
     job.x.dilation += random_size(0, 4) == 0;
     job.channels = random_size(1, PIXEL);
