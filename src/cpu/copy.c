@@ -1,11 +1,12 @@
 /* copy.c: copy, concat and pad, each as a few moves. */
 #include "ops/copy.h"
 #include "cpu/drivers.h"
+#include "cpu/epilogue.h"
 #include "cpu/move.h"
 #include "ops/concat.h"
 #include "ops/pad.h"
 
-/* Storage may widen a float on its way through; the reference kernels convert. */
+/* Storage may widen a float on its way through. */
 static bool keeps_type(const rn_node *node)
 {
     for (int i = 0; i < node->in_count; i++)
@@ -29,11 +30,24 @@ static rn_cpu_view read_part(rn_cpu_draft *d, rn_value *value)
     return value->type == RN_F32 ? rn_cpu_read_through(d, value) : read_dense(d, value);
 }
 
+static bool copy_as_words(rn_cpu_draft *d)
+{
+    const rn_shape *shape = &d->node->out[0]->shape;
+    rn_cpu_begin(d, "move and convert");
+    rn_cpu_view from = {rn_cpu_read_words(d, d->node->in[0]), RN_F32};
+    from.offset = rn_copy_strides(d->node, from.strides);
+    rn_cpu_result result = rn_cpu_declare_result(d);
+    rn_cpu_view to = rn_cpu_dense(result.words, RN_F32, shape);
+    rn_cpu_move(d, shape, &to, &from, 0);
+    rn_cpu_finish_result(d, result);
+    return true;
+}
+
 bool rn_cpu_copy(rn_cpu_draft *d)
 {
     const rn_node *node = d->node;
     if (!keeps_type(node))
-        return false;
+        return rn_cpu_can_compute(node) && copy_as_words(d);
     rn_cpu_begin(d, "move");
     rn_cpu_view from = read_dense(d, node->in[0]), to = write_dense(d, node->out[0]);
     from.offset = rn_copy_strides(node, from.strides);

@@ -20,6 +20,7 @@
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
+#include "ops/scatter.h"
 #include "ops/softmax.h"
 #include "plan/host.h"
 
@@ -42,6 +43,7 @@ static const struct {
     {&rn_op_concat, rn_cpu_concat, false},
     {&rn_op_pad, rn_cpu_pad, false},
     {&rn_op_gather, rn_cpu_gather, false},
+    {&rn_op_scatter, rn_cpu_scatter, false},
 };
 
 static bool has_empty_input(const rn_node *node)

@@ -135,7 +135,7 @@ static void compute_rows(const patch *p, int64_t first, int64_t end)
                 rows[count] = from, out_rows[count] = to;
             job.row_count = count;
             if (count == POINTWISE_ROWS || (y == end - 1 && left == 0)) {
-                p->range->kernels->gemm[false](&job);
+                rn_cpu_multiply(&s->pointwise, p->range, &job);
                 job.row_count = 0;
             }
         }

@@ -1,5 +1,4 @@
-/* gather.c: gather and resize, which build each row of their result from rows that a table names.
- */
+/* gather.c: gather, scatter and resize, which move or blend the rows that a table names. */
 #include "ops/gather.h"
 
 #include <string.h>
@@ -8,6 +7,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/move.h"
 #include "ops/resize.h"
+#include "ops/scatter.h"
 
 /* From [outer, extent, row] to [outer, picks, row]. */
 typedef struct {
@@ -64,8 +64,8 @@ static void pick_rows(const void *state, const rn_cpu_range *range)
             blend_rows(&s, range, (float *)out, (const float *)in, first, count);
         else if (s.row_bytes == RN_WORD)
             copy_rows(&s, out, in, positions, first, count, RN_WORD);
-else if (s.row_bytes == 1)
-copy_rows(&s, out, in, positions, first, count, 1);
+        else if (s.row_bytes == 1)
+            copy_rows(&s, out, in, positions, first, count, 1);
         else
             copy_rows(&s, out, in, positions, first, count, s.row_bytes);
     }
@@ -80,21 +80,41 @@ static void add_picks(rn_cpu_draft *d, const pick_state *s, int64_t outer)
                      (CYCLES_PER_ROW + (double)s->row_bytes / BYTES_PER_CYCLE));
 }
 
-enum { GATHER_IN, GATHER_INDICES, GATHER_OUT }; /* the operands */
+/* The operands of a gather or a scatter are its inputs, and then its output. */
+enum { SOURCE, INDICES, UPDATES };
 
 /* Leaves it to the reference kernel to describe an index that is out of range. */
-static rn_status run_gather(const rn_step *step, rn_queue *queue)
+static rn_status run_indexed(const rn_step *step, rn_queue *queue)
 {
     const rn_node *node = step->node;
-    const void *in[] = {rn_step_pointer(step, GATHER_IN), rn_step_pointer(step, GATHER_INDICES)};
-    int64_t extent = rn_dim(node->in[0], ((const rn_gather_attrs *)node->attrs)->axis);
-    for (int64_t i = 0, count = rn_count(node->in[1]); i < count; i++) {
-        int64_t position = position_at(in[GATHER_INDICES], node->in[1]->type == RN_I64, i);
+    const void *in[UPDATES + 1] = {0};
+    for (int i = 0; i < node->in_count; i++)
+        in[i] = rn_step_pointer(step, i);
+    void *out = rn_step_pointer(step, node->in_count);
+    int axis = node->op == &rn_op_gather ? ((const rn_gather_attrs *)node->attrs)->axis : 0;
+    int64_t extent = rn_dim(node->in[SOURCE], axis), count = rn_count(node->in[INDICES]);
+    const void *indices = rn_step_pointer(step, INDICES);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t position = position_at(indices, node->in[INDICES]->type == RN_I64, i);
         if (position < -extent || position >= extent)
-            return node->op->reference(
-                node, &(rn_call){in, (void *[]){rn_step_pointer(step, GATHER_OUT)}});
+            return node->op->reference(node, &(rn_call){in, &out});
     }
     return rn_cpu_run(step, queue);
+}
+
+static pick_state begin_indexed(rn_cpu_draft *d, const char *kernel)
+{
+    const rn_node *node = d->node;
+    rn_cpu_begin(d, kernel);
+    d->step->run = run_indexed;
+    for (int i = 0; i < node->in_count; i++)
+        rn_draft_read(d->draft, node->in[i]);
+    return (pick_state){.in = SOURCE,
+                        .out = rn_draft_write(d->draft, node->out[0]),
+                        .positions = INDICES,
+                        .weights = RN_NO_OPERAND,
+                        .wide = node->in[INDICES]->type == RN_I64,
+                        .taps = 1};
 }
 
 bool rn_cpu_gather(rn_cpu_draft *d)
@@ -103,24 +123,46 @@ bool rn_cpu_gather(rn_cpu_draft *d)
     rn_value *x = d->node->in[0], *indices = d->node->in[1];
     if (x->type != d->node->out[0]->type)
         return false;
-    rn_cpu_begin(d, "pick rows");
-    d->step->run = run_gather;
-    rn_draft_read(d->draft, x);
-    rn_draft_read(d->draft, indices);
-    rn_draft_write(d->draft, d->node->out[0]);
-    pick_state s = {.in = GATHER_IN,
-                    .out = GATHER_OUT,
-                    .positions = GATHER_INDICES,
-                    .weights = RN_NO_OPERAND,
-                    .wide = indices->type == RN_I64,
-                    .share = rn_shape_product(&x->shape, attrs->batch_rank, attrs->axis),
-                    .extent = rn_dim(x, attrs->axis),
-                    .picks =
-                        rn_shape_product(&indices->shape, attrs->batch_rank, indices->shape.rank),
-                    .taps = 1,
-                    .row_bytes = rn_shape_product(&x->shape, attrs->axis + 1, x->shape.rank) *
-                                 (int64_t)rn_type_size(x->type)};
+    pick_state s = begin_indexed(d, "pick rows");
+    s.share = rn_shape_product(&x->shape, attrs->batch_rank, attrs->axis);
+    s.extent = rn_dim(x, attrs->axis);
+    s.picks = rn_shape_product(&indices->shape, attrs->batch_rank, indices->shape.rank);
+    s.row_bytes = rn_shape_product(&x->shape, attrs->axis + 1, x->shape.rank) *
+                  (int64_t)rn_type_size(x->type);
     add_picks(d, &s, rn_shape_product(&x->shape, 0, attrs->axis));
+    return true;
+}
+
+/* In order, since the last update of a row wins. */
+static void replace_rows(const void *state, const rn_cpu_range *range)
+{
+    const pick_state s = *(const pick_state *)state;
+    const void *positions = rn_cpu_at(range, s.positions);
+    const char *updates = rn_cpu_at(range, UPDATES);
+    char *out = rn_cpu_at(range, s.out);
+    memcpy(out, rn_cpu_at(range, s.in), (size_t)(s.extent * s.row_bytes));
+    for (int64_t i = 0; i < s.picks; i++, updates += s.row_bytes) {
+        int64_t position = position_at(positions, s.wide, i);
+        char *row = out + (position < 0 ? position + s.extent : position) * s.row_bytes;
+        if (s.row_bytes == RN_WORD)
+            memcpy(row, updates, RN_WORD);
+        else
+            memcpy(row, updates, (size_t)s.row_bytes);
+    }
+}
+
+bool rn_cpu_scatter(rn_cpu_draft *d)
+{
+    const rn_node *node = d->node;
+    rn_type type = node->out[0]->type;
+    if (((const rn_scatter_attrs *)node->attrs)->kind != RN_SCATTER_REPLACE ||
+        node->in[SOURCE]->type != type || node->in[UPDATES]->type != type)
+        return false;
+    pick_state s = begin_indexed(d, "replace rows");
+    s.extent = rn_dim(node->out[0], 0);
+    s.picks = rn_count(node->in[INDICES]);
+    s.row_bytes = rn_dim(node->out[0], 1) * (int64_t)rn_type_size(type);
+    rn_cpu_phase(d, replace_rows, &s, sizeof s, 1, 0);
     return true;
 }
 

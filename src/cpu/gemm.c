@@ -66,14 +66,14 @@ static void multiply_blocks(const void *state, const rn_cpu_range *range)
         job.panels =
             rn_cpu_panel(&g->panels, range, rn_cpu_offset(&g->matrices, batch), block.column);
         int64_t upcoming = rn_min_i64(columns_left - block.columns, s->block_columns);
-        job.upcoming_bytes = upcoming / range->kernels->panel_columns * g->panels.panel_bytes;
+        job.upcoming_bytes = upcoming / g->panels.width * g->panels.panel_bytes;
 
         if (g->side_by_side)
             block.column += batch * g->panels.columns;
         else
             block.row += batch * s->row_count;
         job.sink = rn_cpu_sink(&g->epilogue, range, block, &buffer);
-        range->kernels->gemm[g->panels.integer](&job);
+        rn_cpu_multiply(&g->panels, range, &job);
         rn_cpu_finish_block(&g->epilogue, range, block, &buffer);
     }
 }
@@ -82,7 +82,7 @@ static void choose_blocks(const rn_cpu_kernels *kernels, gemm_state *s, int64_t 
                           int threads)
 {
     const rn_cpu_panels *panels = &s->gemm.panels;
-    const int64_t width = kernels->panel_columns, row_bytes = panels->panel_bytes / width;
+    const int64_t width = panels->width, row_bytes = panels->panel_bytes / width;
     int64_t granule = s->row_count == 1 ? LONE_ROW_PANELS * width : width;
     int64_t max_columns = PANEL_BLOCK_BYTES / row_bytes;
     int64_t max_rows =
@@ -119,7 +119,7 @@ void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
     double per_element = (double)(panels->run_count * panels->depth) / (2 * d->kernels->lanes) +
                          (gemm->epilogue.formula ? gemm->epilogue.formula->cycles : 0.25);
     double cycles = per_element * (double)batches * (double)rn_max_i64(s.row_count, LEAST_ROWS) *
-                    (double)rn_round_up(panels->columns, d->kernels->lanes);
+                    (double)rn_round_up(panels->columns, rn_ceil_div(panels->width, 2));
     s.distant = !rn_cpu_is_buffered(&gemm->epilogue) &&
                 s.row_count * panels->columns > ROW_BLOCK_BYTES / RN_WORD;
     choose_blocks(d->kernels, &s, batches, rn_cpu_threads_for(d, cycles));

@@ -165,6 +165,7 @@ typedef struct {
     int lanes, tile_rows, panel_columns;
 
     void (*gemm[2])(const rn_gemm_job *job);
+    void (*thin_gemm)(const rn_gemm_job *job); /* of floats, with panels of one column */
     void (*depthwise)(const rn_depthwise_job *job);
     rn_winograd_input *winograd_input[2]; /* for m = 2 and 4 */
     void (*winograd_output[2])(const rn_winograd_tile *tile);

@@ -33,8 +33,8 @@ bool rn_cpu_can_multiply(const rn_node *node, int32_t first_zero, int32_t second
 static void pack_floats(const packer *p, const char *from, float *to, int64_t columns)
 {
     const rn_cpu_matrices *m = &p->from;
-    int64_t rows = m->run_count * m->run_length, width = p->kernels->panel_columns;
-    if (p->type == RN_F32 && m->column_stride == 1) {
+    int64_t rows = m->run_count * m->run_length, width = p->to.width;
+    if (p->type == RN_F32 && m->column_stride == 1 && width > 1) {
         p->kernels->convert[RN_F32][RN_F32](
             &(rn_move_job){to, width, from, m->row_stride, rows, columns});
     } else if (p->type == RN_F32 && m->row_stride == 1) {
@@ -54,7 +54,7 @@ static void pack_floats(const packer *p, const char *from, float *to, int64_t co
 static void pack_pairs(const packer *p, const uint8_t *from, int16_t *to, int64_t columns)
 {
     const rn_cpu_matrices m = p->from;
-    const int64_t width = p->kernels->panel_columns;
+    const int64_t width = p->to.width;
     const int sign = p->type == RN_I8 ? -INT8_MIN : 0;
     for (int64_t run = 0; run < m.run_count; run++) {
         for (int64_t k = 0; k < m.run_length; k++) {
@@ -70,7 +70,7 @@ static void pack_pairs(const packer *p, const uint8_t *from, int16_t *to, int64_
 static void pack_panel(const void *state, const void *source, void *panel, int64_t index)
 {
     const packer *p = state;
-    int64_t width = p->kernels->panel_columns, first = index % p->to.panels_per_matrix * width;
+    int64_t width = p->to.width, first = index % p->to.panels_per_matrix * width;
     int64_t columns = rn_min_i64(width, p->from.columns - first);
     int64_t offset = p->offset + rn_cpu_offset(&p->from.matrices, index / p->to.panels_per_matrix) +
                      first * p->from.column_stride;
@@ -102,10 +102,16 @@ rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_
                                  const rn_cpu_matrices *matrices)
 {
     const rn_cpu_matrices *m = matrices;
-    int64_t width = d->kernels->panel_columns, count = rn_shape_count(&m->matrices.shape);
+    enum { THIN_DEPTH = 24 }; /* for each column, to pay for summing its lanes */
+    bool thin = rn_type_is_float(view->type) && 2 * m->columns < d->kernels->lanes &&
+                m->run_length >= d->kernels->lanes &&
+                m->run_count * m->run_length >= THIN_DEPTH * m->columns;
+    int64_t width = thin ? 1 : d->kernels->panel_columns,
+            count = rn_shape_count(&m->matrices.shape);
     rn_cpu_panels panels = {.integer = !rn_type_is_float(view->type),
                             .columns = m->columns,
                             .run_count = m->run_count,
+                            .width = width,
                             .panels_per_matrix = rn_ceil_div(m->columns, width)};
     panels.depth = panels.integer ? rn_ceil_div(m->run_length, 2) : m->run_length;
     panels.panel_bytes = m->run_count * panels.depth * width * RN_WORD;

@@ -17,6 +17,7 @@ typedef struct {
     bool integer;
     int64_t columns, run_count;
     int64_t depth; /* words in a run */
+    int64_t width; /* of a panel; 1 is for the thin kernel */
     int64_t panel_bytes, panels_per_matrix;
 } rn_cpu_panels;
 
@@ -40,11 +41,17 @@ rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_
 rn_cpu_panels rn_cpu_pack_rows_as_columns(rn_cpu_draft *d, rn_value *value, int64_t first,
                                           int64_t count);
 
+static inline void rn_cpu_multiply(const rn_cpu_panels *panels, const rn_cpu_range *range,
+                                   const rn_gemm_job *job)
+{
+    (panels->width == 1 ? range->kernels->thin_gemm : range->kernels->gemm[panels->integer])(job);
+}
+
 /* The panel that starts at `column` of a matrix. */
 static inline const void *rn_cpu_panel(const rn_cpu_panels *panels, const rn_cpu_range *range,
                                        int64_t matrix, int64_t column)
 {
-    int64_t panel = matrix * panels->panels_per_matrix + column / range->kernels->panel_columns;
+    int64_t panel = matrix * panels->panels_per_matrix + column / panels->width;
     return (const char *)rn_cpu_at(range, panels->operand) + panel * panels->panel_bytes;
 }
 

@@ -50,7 +50,7 @@ static void multiply_slice(void *context, size_t slice, int thread)
     job.panels = rn_cpu_panel(p->panels, p->range, 0, column);
     job.columns = rn_min_i64(p->slice_columns, p->panels->columns - column);
     job.sink.out = (float *)job.sink.out + column;
-    p->range->kernels->gemm[false](&job);
+    rn_cpu_multiply(p->panels, p->range, &job);
 }
 
 /* Multiplies each row's hidden state into its q, or for the candidate its reset hidden state.

@@ -31,7 +31,8 @@ def any_epilogue(g, y):
 def inverted_residual(g):
     x = g.input([g.pick(1, 2), g.pick(8, 19), g.integer(30, 70), g.pick(9, 57, 230)])
     channels, stride = g.pick(48, 67, 96), g.pick(1, 2)
-    wide = g.Clip(conv(g, x, channels, 1), 0.0, 6.0)
+    wide = conv(g, x, channels, 1)
+    wide = g.Clip(wide, 0.0, 6.0) if g.chance() else g.HardSwish(wide)
     return any_epilogue(g, conv(g, wide, channels, g.pick(3, 5), channels, strides=[stride] * 2))
 
 
@@ -62,6 +63,26 @@ def tall_product(g):
     )
 
 
+def thin_conv(g):
+    x = g.input([1, g.pick(27, 32), g.integer(1000, 5000)])
+    return any_epilogue(g, conv(g, x, g.integer(1, 3), 5, dilations=[g.pick(1, 9)]))
+
+
+def transposed_depthwise(g):
+    x, size = g.input([1, 40, g.integer(9, 40), g.integer(9, 120)]), g.integer(2, 4)
+    weights = g.factor([40, g.pick(1, 2), size, size], "float32", size * size)
+    return g.ConvTranspose(
+        x, weights, group=40, strides=g.integers(2, 1, 3), pads=g.integers(4, 0, 1)
+    )
+
+
+def wide_cell(g):
+    cell, gates = g.pick((g.GRU, 3), (g.LSTM, 4))
+    x, size = g.input([5, g.pick(1, 3), 16]), g.pick(200, 256)
+    weights = [g.factor([1, gates * size, depth], "float32", depth, 1) for depth in (16, size)]
+    return cell(x, *weights, hidden_size=size)
+
+
 def attention(g):
     q, k, v = (g.input([2, 70, 3, 24], low=-1, high=1) for _ in range(3))
     scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
@@ -81,6 +102,9 @@ KERNELS = {
     few_tiles: "winograd",
     deep_product: "gemm",
     tall_product: "gemm",
+    thin_conv: "window gemm",
+    transposed_depthwise: "depthwise",
+    wide_cell: "gemm and cell",
     attention: "gemm",
     byte_convolution: "window gemm",
 }

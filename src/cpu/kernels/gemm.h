@@ -4,6 +4,7 @@
 #ifndef RN_CPU_KERNELS_GEMM_H
 #define RN_CPU_KERNELS_GEMM_H
 
+#include "cpu/kernels/fold.h"
 #include "cpu/kernels/sink.h"
 
 enum {
@@ -152,6 +153,45 @@ static void gemm_floats(const rn_gemm_job *job)
 static void gemm_integers(const rn_gemm_job *job)
 {
     multiply(job, true);
+}
+
+enum { THIN_ROWS = 4 };
+
+INLINE void add_products(tile t, const char *const *a, ptrdiff_t offset, const float *b,
+                         size_t width)
+{
+    vf weights = vf_load_some(b, width);
+    UNROLLED
+    for (int r = 0; r < THIN_ROWS; r++)
+        t.sums[r] = (vi)vf_dot((vf)vi_load_some(a[r] + offset, width), weights, (vf)t.sums[r]);
+}
+
+/* With too few columns to fill a vector, the vectors run along the rows instead. */
+static void thin_gemm(const rn_gemm_job *job)
+{
+    const size_t depth = job->depth, whole = depth / LANES * LANES;
+    for (size_t row = 0; row < job->row_count; row += THIN_ROWS) {
+        const char *a[THIN_ROWS];
+        UNROLLED
+        for (int r = 0; r < THIN_ROWS; r++)
+            a[r] = job->rows[least(row + r, job->row_count - 1)];
+        const float *b = job->panels;
+        for (size_t column = 0; column < job->columns; column++) {
+            vi sums[THIN_ROWS];
+            tile t = {sums, THIN_ROWS, 1, row, column, false, job->out_rows};
+            clear_tile(t);
+            for (size_t run = 0; run < job->run_count; run++, b += depth) {
+                for (size_t k = 0; k < whole; k += LANES)
+                    add_products(t, a, job->runs[run] + k * RN_WORD, b + k, LANES);
+                if (whole < depth)
+                    add_products(t, a, job->runs[run] + whole * RN_WORD, b + whole, depth - whole);
+            }
+            UNROLLED
+            for (int r = 0; r < THIN_ROWS; r++)
+                sums[r] = combine_lanes(sums[r], RN_FOLD_SUM, false);
+            sink_tile(&job->sink, t, job->row_count - row, 1);
+        }
+    }
 }
 
 #endif

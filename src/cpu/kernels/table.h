@@ -15,6 +15,7 @@ const rn_cpu_kernels ISA_TABLE = {
     .tile_rows = TILE_ROWS,
     .panel_columns = PANEL_COLUMNS,
     .gemm = {gemm_floats, gemm_integers},
+    .thin_gemm = thin_gemm,
     .depthwise = depthwise,
     .winograd_input = {winograd_input_2, winograd_input_4},
     .winograd_output = {winograd_output_2, winograd_output_4},

@@ -89,11 +89,26 @@ KERNEL_TEST(gemm, 2 * MAX_ROWS * MAX_COLUMNS)
         rows[row] = left + (job.row_count - 1 - row) * words * RN_WORD;
         out_rows[row] = (float *)job.sink.out + row * job.sink.pitch;
     }
+    job.distant = random_size(0, 1);
     rn_gemm_job given = job;
     if (random_size(0, 1))
-        given.out_rows = out_rows, given.sink.out = NULL;
+        given.out_rows = out_rows, given.sink.out = NULL, given.distant = false;
     kernels->gemm[integer](&given);
     expect_product(&job, kernels->panel_columns, integer);
+}
+
+KERNEL_TEST(thin_gemm, 9 * 26)
+{
+    const char *rows[MAX_ROWS];
+    rn_gemm_job job = {rows, 1 + round % 9, .run_count = 2, .depth = 1 + round / 9,
+                       .columns = random_size(1, 3)};
+    job.runs = (const ptrdiff_t[]){job.depth * RN_WORD, 0};
+    for (size_t row = 0; row < job.row_count; row++)
+        rows[row] = random_words(2 * job.depth, false);
+    job.panels = random_words(2 * job.depth * job.columns, false);
+    job.sink = random_sink(job.row_count, job.columns, false);
+    kernels->thin_gemm(&job);
+    expect_product(&job, 1, false);
 }
 
 static size_t reach(rn_sweep sweep, size_t slack)
@@ -247,7 +262,8 @@ KERNEL_TEST(requantize, 12 * 41)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm), cmocka_unit_test(depthwise),
-                                       cmocka_unit_test(winograd), cmocka_unit_test(requantize)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm), cmocka_unit_test(thin_gemm),
+                                       cmocka_unit_test(depthwise), cmocka_unit_test(winograd),
+                                       cmocka_unit_test(requantize)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
