@@ -132,7 +132,7 @@ INLINE vi vi_load_narrow(const void *from, rn_type type)
     uint16x4_t halves = (uint16x4_t)vld1_u8(from);
     if (type == RN_F16)
         return (vi)vcvt_f32_f16((float16x4_t)halves);
-    return type == RN_I16 ? vmovl_s16((int16x4_t)halves) : (vi)vmovl_u16(halves);
+    return type == RN_I16 ? (vi)vmovl_s16((int16x4_t)halves) : (vi)vmovl_u16(halves);
 }
 
 INLINE void vi_store_narrow(void *to, vi x, rn_type type)
