@@ -166,8 +166,9 @@ static void lower_attention(rn_builder *b, const rn_source_node *node, rn_value 
 
 /* ---- Rotary embedding ---- */
 
-rn_value *rn_onnx_rotate(rn_builder *b, rn_value *x, rn_value *cosines, rn_value *sines,
-                         bool interleaved)
+/* Turns pairs among the leading features of x. `cosines` and `sines` are [batch, tokens, pairs]. */
+static rn_value *rotate(rn_builder *b, rn_value *x, rn_value *cosines, rn_value *sines,
+                        bool interleaved)
 {
     rn_onnx_check_rank(b, x, "the input", 4, 4);
     rn_onnx_check_rank(b, cosines, "the cosines", 3, 3);
@@ -200,7 +201,7 @@ static void lower_rotary_embedding(rn_builder *b, const rn_source_node *node, rn
         packed ? rn_onnx_split_heads(b, in[0], rn_attr_int(b, node, "num_heads", 0)) : in[0];
     rn_value *cosines = in[3] ? rn_gather(b, in[1], in[3], 0, 0) : in[1];
     rn_value *sines = in[3] ? rn_gather(b, in[2], in[3], 0, 0) : in[2];
-    rn_value *y = rn_onnx_rotate(b, x, cosines, sines, rn_attr_int(b, node, "interleaved", 0));
+    rn_value *y = rotate(b, x, cosines, sines, rn_attr_int(b, node, "interleaved", 0));
     int64_t turned = rn_attr_int(b, node, "rotary_embedding_dim", 0);
     rn_require(b, rn_dim(cosines, 2) == (turned ? turned : rn_dim(x, WIDTH)) / 2,
                "the caches need an entry for each pair of turned features");

@@ -1,4 +1,4 @@
-/* attention.h: scaled dot-product attention and rotary embedding, for the operators that are built
+/* attention.h: scaled dot-product attention, for the operators that are built
  * on them. Tensors are [batch, heads, tokens, width]. */
 #ifndef RN_IMPORT_ONNX_ATTENTION_H
 #define RN_IMPORT_ONNX_ATTENTION_H
@@ -30,9 +30,5 @@ enum { RN_ONNX_PRODUCTS, RN_ONNX_CAPPED, RN_ONNX_BIASED, RN_ONNX_WEIGHTS, RN_ONN
 
 rn_value *rn_onnx_attend(rn_builder *b, const rn_onnx_attention *a,
                          rn_value *steps[RN_ONNX_ATTENTION_STEPS]);
-
-/* Turns pairs among the leading features of x. `cosines` and `sines` are [batch, tokens, pairs]. */
-rn_value *rn_onnx_rotate(rn_builder *b, rn_value *x, rn_value *cosines, rn_value *sines,
-                         bool interleaved);
 
 #endif

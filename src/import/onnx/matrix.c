@@ -42,7 +42,7 @@ static rn_value *times(rn_builder *b, rn_value *x, double factor)
     return rn_with_scalar(b, RN_EXPR_MUL, real, factor);
 }
 
-rn_value *rn_onnx_gemm(rn_builder *b, const rn_source_node *node, rn_value *const *in)
+static void lower_gemm(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
     rn_matmul_attrs attrs = {rn_attr_int(b, node, "transA", 0), rn_attr_int(b, node, "transB", 0)};
     double alpha = rn_attr_float(b, node, "alpha", 1), beta = rn_attr_float(b, node, "beta", 1);
@@ -50,8 +50,10 @@ rn_value *rn_onnx_gemm(rn_builder *b, const rn_source_node *node, rn_value *cons
     int64_t columns = rn_dim(in[1], attrs.transpose_b ? 0 : 1);
     rn_value *c = in[2] && beta != 0 ? times(b, in[2], beta) : NULL;
     if (c && alpha == 1 && c->type == in[0]->type && rn_count(c) == columns &&
-        (c->shape.rank == 0 || rn_dim(c, -1) == columns))
-        return rn_onnx_matmul(b, in[0], in[1], rn_reshape(b, c, RN_SHAPE(columns)), attrs);
+        (c->shape.rank == 0 || rn_dim(c, -1) == columns)) {
+        out[0] = rn_onnx_matmul(b, in[0], in[1], rn_reshape(b, c, RN_SHAPE(columns)), attrs);
+        return;
+    }
 
     rn_value *y = times(b, rn_onnx_matmul(b, in[0], in[1], NULL, attrs), alpha);
     if (c) {
@@ -60,12 +62,7 @@ rn_value *rn_onnx_gemm(rn_builder *b, const rn_source_node *node, rn_value *cons
         y = rn_add(b, rn_cast(b, y, common), rn_cast(b, c, common));
         rn_onnx_check_shape(b, y, "the sum with C", shape);
     }
-    return rn_cast(b, y, in[0]->type);
-}
-
-static void lower_gemm(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
-{
-    out[0] = rn_onnx_gemm(b, node, in);
+    out[0] = rn_cast(b, y, in[0]->type);
 }
 
 static void lower_grouped_matmul(rn_builder *b, const rn_source_node *node, rn_value **in,

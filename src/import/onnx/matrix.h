@@ -2,16 +2,12 @@
 #ifndef RN_IMPORT_ONNX_MATRIX_H
 #define RN_IMPORT_ONNX_MATRIX_H
 
-#include "import/model.h"
 #include "ops/matmul.h"
 
 /* NumPy's product, in which either operand may be a vector. Integers of 32 bits or more keep their
  * type. `bias` may be NULL. */
 rn_value *rn_onnx_matmul(rn_builder *b, rn_value *left, rn_value *right, rn_value *bias,
                          rn_matmul_attrs attrs);
-
-/* Gemm of in[0] to in[2], under the node's attributes. */
-rn_value *rn_onnx_gemm(rn_builder *b, const rn_source_node *node, rn_value *const *in);
 
 rn_value *rn_onnx_einsum(rn_builder *b, const char *equation, rn_value *const *in, int count);
 

@@ -34,6 +34,8 @@ const rn_onnx_op *const rn_onnx_tables[] = {
     rn_onnx_loss_ops,
     rn_onnx_random_ops,
     rn_onnx_packed_ops,
+    rn_onnx_gguf_ops,
+    rn_onnx_microsoft_ops,
     NULL,
 };
 

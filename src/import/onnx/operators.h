@@ -33,7 +33,8 @@ extern const rn_onnx_op rn_onnx_layout_ops[], rn_onnx_elementwise_ops[], rn_onnx
     rn_onnx_norm_ops[], rn_onnx_matrix_ops[], rn_onnx_index_ops[], rn_onnx_generate_ops[],
     rn_onnx_quantized_ops[], rn_onnx_control_ops[], rn_onnx_container_ops[],
     rn_onnx_recurrent_ops[], rn_onnx_attention_ops[], rn_onnx_search_ops[], rn_onnx_sampling_ops[],
-    rn_onnx_signal_ops[], rn_onnx_loss_ops[], rn_onnx_random_ops[], rn_onnx_packed_ops[];
+    rn_onnx_signal_ops[], rn_onnx_loss_ops[], rn_onnx_random_ops[], rn_onnx_packed_ops[],
+    rn_onnx_gguf_ops[], rn_onnx_microsoft_ops[];
 
 /* All of the tables, then NULL. */
 extern const rn_onnx_op *const rn_onnx_tables[];

@@ -1,19 +1,20 @@
 /* recurrent.c: RNN, GRU and LSTM. The usual cells are the core operator; those with peepholes,
  * clipping or other activations are a loop. */
-#include "import/onnx/recurrent.h"
+#include "import/onnx/operators.h"
 
 #include <math.h>
 
 #include "import/lower.h"
 #include "import/onnx/activation.h"
-#include "import/onnx/operators.h"
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/formulas.h"
 #include "ops/iota.h"
 #include "ops/matmul.h"
+#include "ops/recurrent.h"
 #include "ops/reshape.h"
 
+enum { IN_X, IN_W, IN_R, IN_BIAS, IN_LENGTHS, IN_HIDDEN, IN_CELL, IN_PEEPHOLES };
 enum { ALL_HIDDEN, LAST_HIDDEN, LAST_CELL, OUTPUT_COUNT };
 enum { MOST_ACTIVATIONS = 3 };
 
@@ -243,9 +244,9 @@ static rn_value *merge_biases(rn_builder *b, const cell *c, rn_value *both, rn_v
 static rn_value *first_state(rn_builder *b, const rn_source_node *node, rn_value **in, int input,
                              int direction)
 {
-    rn_shape shape = RN_SHAPE(rn_dim(in[RN_ONNX_RNN_X], 1), rn_dim(in[RN_ONNX_RNN_R], 2));
+    rn_shape shape = RN_SHAPE(rn_dim(in[IN_X], 1), rn_dim(in[IN_R], 2));
     return in[input] ? direction_part(b, node, in[input], "an initial state", direction, shape)
-                     : rn_from_shape(rn_fill(b, in[RN_ONNX_RNN_X]->type, shape, 0));
+                     : rn_from_shape(rn_fill(b, in[IN_X]->type, shape, 0));
 }
 
 static void run_direction(rn_builder *b, const rn_source_node *node, rn_value **in, int direction,
@@ -253,25 +254,23 @@ static void run_direction(rn_builder *b, const rn_source_node *node, rn_value **
 {
     cell c = read_cell(b, node, direction);
     rn_cell kind = c.core.cell;
-    rn_value *x = in[RN_ONNX_RNN_X], *core[RN_RECURRENT_INPUT_COUNT] = {0};
-    int64_t width = rn_dim(in[RN_ONNX_RNN_R], 2), rows = rn_cell_gates(kind) * width;
-    rn_value *w =
-        direction_part(b, node, in[RN_ONNX_RNN_W], "W", direction, RN_SHAPE(rows, rn_dim(x, 2)));
-    rn_value *r = direction_part(b, node, in[RN_ONNX_RNN_R], "R", direction, RN_SHAPE(rows, width));
-    rn_value *bias =
-        direction_part(b, node, in[RN_ONNX_RNN_BIAS], "B", direction, RN_SHAPE(2 * rows));
+    rn_value *x = in[IN_X], *core[RN_RECURRENT_INPUT_COUNT] = {0};
+    int64_t width = rn_dim(in[IN_R], 2), rows = rn_cell_gates(kind) * width;
+    rn_value *w = direction_part(b, node, in[IN_W], "W", direction, RN_SHAPE(rows, rn_dim(x, 2)));
+    rn_value *r = direction_part(b, node, in[IN_R], "R", direction, RN_SHAPE(rows, width));
+    rn_value *bias = direction_part(b, node, in[IN_BIAS], "B", direction, RN_SHAPE(2 * rows));
     rn_value *peepholes =
-        direction_part(b, node, in[RN_ONNX_RNN_PEEPHOLES], "P", direction, RN_SHAPE(3 * width));
+        direction_part(b, node, in[IN_PEEPHOLES], "P", direction, RN_SHAPE(3 * width));
     if (bias)
         bias = merge_biases(b, &c, bias, &core[RN_RECURRENT_RESET_BIAS]);
 
     core[RN_RECURRENT_GATES] = times_transposed(b, x, in_core_order(b, kind, w), bias);
     core[RN_RECURRENT_WEIGHTS] = in_core_order(b, kind, r);
-    core[RN_RECURRENT_HIDDEN] = first_state(b, node, in, RN_ONNX_RNN_HIDDEN, direction);
+    core[RN_RECURRENT_HIDDEN] = first_state(b, node, in, IN_HIDDEN, direction);
     if (kind == RN_CELL_LSTM)
-        core[RN_RECURRENT_CELL] = first_state(b, node, in, RN_ONNX_RNN_CELL, direction);
-    if (in[RN_ONNX_RNN_LENGTHS])
-        core[RN_RECURRENT_LENGTHS] = rn_cast(b, in[RN_ONNX_RNN_LENGTHS], RN_I32);
+        core[RN_RECURRENT_CELL] = first_state(b, node, in, IN_CELL, direction);
+    if (in[IN_LENGTHS])
+        core[RN_RECURRENT_LENGTHS] = rn_cast(b, in[IN_LENGTHS], RN_I32);
 
     if (!c.usual || peepholes) {
         run_as_loop(b, node, direction, core, peepholes, out);
@@ -282,12 +281,12 @@ static void run_direction(rn_builder *b, const rn_source_node *node, rn_value **
         out[i] = layer->out[i];
 }
 
-void rn_onnx_lower_recurrent(rn_builder *b, const rn_source_node *node, rn_value **in,
-                             rn_value **out)
+static void lower_recurrent(rn_builder *b, const rn_source_node *node, rn_value **in,
+                            rn_value **out)
 {
-    static const int with_batch_axis[] = {RN_ONNX_RNN_X, RN_ONNX_RNN_HIDDEN, RN_ONNX_RNN_CELL};
+    static const int with_batch_axis[] = {IN_X, IN_HIDDEN, IN_CELL};
     bool batch_first = rn_attr_int(b, node, "layout", 0);
-    rn_onnx_check_rank(b, in[RN_ONNX_RNN_R], "R", 3, 3);
+    rn_onnx_check_rank(b, in[IN_R], "R", 3, 3);
     for (size_t i = 0; i < RN_COUNT_OF(with_batch_axis); i++) {
         rn_value **x = &in[with_batch_axis[i]];
         if (*x)
@@ -311,8 +310,8 @@ void rn_onnx_lower_recurrent(rn_builder *b, const rn_source_node *node, rn_value
 }
 
 const rn_onnx_op rn_onnx_recurrent_ops[] = {
-    {"GRU", 7, {3, 6}, rn_onnx_lower_recurrent, RN_CELL_GRU},
-    {"LSTM", 7, {3, 8}, rn_onnx_lower_recurrent, RN_CELL_LSTM},
-    {"RNN", 7, {3, 6}, rn_onnx_lower_recurrent, RN_CELL_TANH},
+    {"GRU", 7, {3, 6}, lower_recurrent, RN_CELL_GRU},
+    {"LSTM", 7, {3, 8}, lower_recurrent, RN_CELL_LSTM},
+    {"RNN", 7, {3, 6}, lower_recurrent, RN_CELL_TANH},
     {0},
 };

@@ -384,6 +384,7 @@ static void lower_roi_align(rn_builder *b, const rn_source_node *node, rn_value 
                       rn_attr_int(b, node, "output_width", 1)};
     double scale = rn_attr_float(b, node, "spatial_scale", 1);
     int64_t ratio = rn_attr_int(b, node, "sampling_ratio", 0);
+    rn_require(b, ratio <= INT16_MAX, "'sampling_ratio' is %" PRId64, ratio);
     rn_onnx_check_rank(b, in[0], "the input", 4, 4);
     rn_onnx_check_shape(b, in[1], "'rois'", RN_SHAPE(rn_count(in[2]), 4));
 
