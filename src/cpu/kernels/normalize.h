@@ -26,9 +26,10 @@ INLINE strand column_strand(const rn_lines_job *job, size_t column, size_t end)
     return (strand){job->out + column, job->in + column, job->length, job->pitch, width, width};
 }
 
-typedef enum { DIFFERENCE, SQUARE, EXPONENTIAL } summand;
+typedef enum { DIFFERENCE, SQUARE, EXPONENTIAL, PEAK, BELOW_PEAK } summand;
 
-/* Exponentials are also stored. Lanes beyond the width give zero. */
+/* Exponentials are also stored. PEAK and BELOW_PEAK are the exponentials at the centre and
+ * elsewhere. Lanes beyond the width give zero. */
 INLINE vf summand_at(strand l, size_t i, size_t width, vf center, summand kind)
 {
     vf x = vf_load_some(l.in + i * l.step, width) - center;
@@ -36,6 +37,10 @@ INLINE vf summand_at(strand l, size_t i, size_t width, vf center, summand kind)
         x *= x;
     if (kind == EXPONENTIAL)
         vf_store_some(l.out + i * l.step, x = vf_exp_falling(x), width);
+    if (kind == PEAK)
+        x = vf_select(x == 0, vf_splat(1), vf_splat(0));
+    if (kind == BELOW_PEAK)
+        x = vf_select(x == 0, vf_splat(0), vf_exp_falling(x));
     return width < LANES ? (vf)((vi)x & vi_first(width)) : x;
 }
 
@@ -67,12 +72,23 @@ INLINE vf sum_lanes(vf x)
     return (vf)combine_lanes((vi)x, RN_FOLD_SUM, false);
 }
 
-INLINE void finish_softmax(strand l, vf largest, vf total, bool log)
+INLINE vf sum_line(strand l, vf center, summand kind, bool is_row)
 {
-    if (log)
-        adjust_strand(l, l.in, largest, vf_splat(1), -vf_log(total));
-    else
+    vf sums = sum_strand(l, center, kind);
+    return is_row ? sum_lanes(sums) : sums;
+}
+
+INLINE void finish_softmax(strand l, vf largest, bool is_row, bool log)
+{
+    if (!log) {
+        vf total = sum_line(l, largest, EXPONENTIAL, is_row);
         adjust_strand(l, l.out, vf_splat(0), 1 / total, vf_splat(0));
+        return;
+    }
+    /* log(1 + rest), corrected for what the sum rounds away: that is all of a small rest. */
+    vf rest = sum_line(l, largest, PEAK, is_row) - 1 + sum_line(l, largest, BELOW_PEAK, is_row);
+    vf total = 1 + rest;
+    adjust_strand(l, l.in, largest, vf_splat(1), (total - 1 - rest) / total - vf_log(total));
 }
 
 static void softmax_rows(const rn_lines_job *job)
@@ -80,7 +96,7 @@ static void softmax_rows(const rn_lines_job *job)
     for (size_t row = 0; row < job->count; row++) {
         strand l = row_strand(job, row);
         vf largest = (vf)fold_row(l.in, job->length, RN_FOLD_MAX, false);
-        finish_softmax(l, largest, sum_lanes(sum_strand(l, largest, EXPONENTIAL)), job->log);
+        finish_softmax(l, largest, true, job->log);
     }
 }
 
@@ -91,7 +107,7 @@ static void softmax_columns(const rn_lines_job *job)
         vf largest = vf_splat(-INFINITY);
         for (size_t i = 0; i < l.vectors; i++)
             largest = vf_max(largest, vf_load_some(l.in + i * l.step, l.width));
-        finish_softmax(l, largest, sum_strand(l, largest, EXPONENTIAL), job->log);
+        finish_softmax(l, largest, false, job->log);
     }
 }
 
