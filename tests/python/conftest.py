@@ -28,10 +28,13 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     """A test that takes `gpu` runs once for each device that is not the host, by its name. One that
-    takes `each_device` runs on the devices asked for, or else on the host's two."""
+    takes `each_device` runs on the devices asked for, or else on the host's two. One that takes
+    `chosen_device` runs on those asked for, or else on the CPU."""
     asked = metafunc.config.getoption("device")
     if "each_device" in metafunc.fixturenames:
         metafunc.parametrize("each_device", asked or ["reference", "cpu"])
+    if "chosen_device" in metafunc.fixturenames:
+        metafunc.parametrize("chosen_device", asked or ["cpu"])
     if "gpu" not in metafunc.fixturenames:
         return
     problems = (

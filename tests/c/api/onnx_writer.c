@@ -10,7 +10,7 @@ enum { ATTRIBUTE_GRAPH = 5, ATTRIBUTE_INTS = 7 };
 /* A protobuf message, by value, so that writing one allocates nothing. */
 typedef struct {
     size_t size;
-    uint8_t data[4096];
+    uint8_t data[LARGEST_MODEL];
 } message;
 
 static void put_varint(message *m, uint64_t number)
@@ -91,13 +91,29 @@ static void put_node(message *graph, const char *op, const char *const *inputs, 
     put_message(graph, GRAPH_NODE, &node);
 }
 
-static rn_status load_graph(const message *graph, const rn_options *options, rn_model **out)
+static message ints_attribute(const char *name, int count, int64_t each)
+{
+    message attribute = {0};
+    put_string(&attribute, 1, name);
+    for (int i = 0; i < count; i++)
+        put_int(&attribute, 8, each);
+    put_int(&attribute, 20, ATTRIBUTE_INTS);
+    return attribute;
+}
+
+static message model_of(const message *graph)
 {
     message opset = {0}, model = {0};
     put_int(&opset, 2, 17);
     put_int(&model, 1, 8);
     put_message(&model, 7, graph);
     put_message(&model, 8, &opset);
+    return model;
+}
+
+static rn_status load_graph(const message *graph, const rn_options *options, rn_model **out)
+{
+    message model = model_of(graph);
     return rn_model_load_memory(model.data, model.size, options, out);
 }
 
@@ -106,12 +122,7 @@ rn_status load_residual_conv(const rn_options *options, rn_model **out)
     float weights[CONV_CHANNELS * CONV_CHANNELS * 9];
     for (size_t i = 0; i < sizeof weights / sizeof *weights; i++)
         weights[i] = (float)((int)(i * 7 % 11) - 5) / 16;
-    message pads = {0}, graph = {0};
-    put_string(&pads, 1, "pads");
-    for (int i = 0; i < 4; i++)
-        put_int(&pads, 8, 1);
-    put_int(&pads, 20, ATTRIBUTE_INTS);
-
+    message pads = ints_attribute("pads", 4, 1), graph = {0};
     const int64_t image[] = {1, CONV_CHANNELS, -1, -1};
     put_node(&graph, "Conv", NAMES("x", "w"), "filtered", &pads);
     put_node(&graph, "Relu", NAMES("filtered"), "active", NULL);
@@ -160,4 +171,37 @@ rn_status load_staged(const rn_options *options, rn_model **out)
     put_port(&graph, GRAPH_OUTPUT, "y", ONNX_FLOAT, 1, any_length);
     put_port(&graph, GRAPH_OUTPUT, "where", ONNX_INT64, 2, (int64_t[]){1, -1});
     return load_graph(&graph, options, out);
+}
+
+/* No flipped bit asks for much work: the windows' results can only shrink, and there is no Loop to
+ * lose its limit. */
+size_t write_assorted_model(uint8_t file[LARGEST_MODEL])
+{
+    const float weights[] = {1, -2, 3, -4};
+    const int64_t shape[] = {2, -1}, rows[] = {0, -1, 0};
+    message graph = {0}, body = {0}, map = {0}, axis = ints_attribute("axis", 1, 1);
+    message strides = ints_attribute("strides", 2, 1),
+            kernel = ints_attribute("kernel_shape", 2, 2);
+    put_initializer(&graph, "w", ONNX_FLOAT, 4, (int64_t[]){2, 2, 1, 1}, weights, sizeof weights);
+    put_initializer(&graph, "n", ONNX_INT64, 1, (int64_t[]){2}, shape, sizeof shape);
+    put_initializer(&graph, "r", ONNX_INT64, 1, (int64_t[]){3}, rows, sizeof rows);
+
+    put_node(&body, "Gather", NAMES("i", "r"), "o", NULL);
+    put_port(&body, GRAPH_INPUT, "i", ONNX_FLOAT, 2, (int64_t[]){1, -1});
+    put_port(&body, GRAPH_OUTPUT, "o", ONNX_FLOAT, 2, (int64_t[]){3, -1});
+    put_string(&map, 1, "body");
+    put_message(&map, 6, &body);
+    put_int(&map, 20, ATTRIBUTE_GRAPH);
+
+    put_node(&graph, "Conv", NAMES("x", "w"), "a", &strides);
+    put_node(&graph, "MaxPool", NAMES("a"), "b", &kernel);
+    put_node(&graph, "Reshape", NAMES("b", "n"), "c", NULL);
+    put_node(&graph, "SplitToSequence", NAMES("c"), "d", NULL);
+    put_node(&graph, "SequenceMap", NAMES("d"), "e", &map);
+    put_node(&graph, "ConcatFromSequence", NAMES("e"), "y", &axis);
+    put_port(&graph, GRAPH_INPUT, "x", ONNX_FLOAT, 4, (int64_t[]){1, 2, 4, 4});
+    put_port(&graph, GRAPH_OUTPUT, "y", ONNX_FLOAT, 2, (int64_t[]){3, -1});
+    message model = model_of(&graph);
+    memcpy(file, model.data, model.size);
+    return model.size;
 }

@@ -4,7 +4,7 @@
 
 #include "runnel.h"
 
-enum { CONV_CHANNELS = 8 };
+enum { CONV_CHANNELS = 8, LARGEST_MODEL = 4096 };
 
 /* x [1, CONV_CHANNELS, height, width] -> 3x3 conv -> relu -> + x -> y. Height and width are free.
  */
@@ -15,5 +15,9 @@ rn_status load_accumulator(const rn_options *options, rn_model **out);
 
 /* x [n] and trips -> y, which is x doubled `trips` times by a Loop, and where = NonZero(y). */
 rn_status load_staged(const rn_options *options, rn_model **out);
+
+/* The file of a model with one input, x [1, 2, 4, 4], whose nodes have attributes, weights and a
+ * subgraph. Returns its size. */
+size_t write_assorted_model(uint8_t file[LARGEST_MODEL]);
 
 #endif

@@ -1,0 +1,6 @@
+"""Seeded random single-operator ONNX models, for every version of each operator."""
+
+from . import layers, microsoft, tensors
+from .case import CASES
+
+__all__ = ["CASES", "layers", "microsoft", "tensors"]
