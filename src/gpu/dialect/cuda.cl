@@ -33,7 +33,7 @@ typedef unsigned short f16; /* its bits */
 #define WRITE_POINTER(type) type *
 #define KERNEL_PARAMETER(slot, access, type, name) access##_POINTER(type) name,
 #define LAUNCH_BOUNDS GROUP_SIZE
-#define KERNEL                                                \
+#define KERNEL                                                  \
     extern "C" __global__ void __launch_bounds__(LAUNCH_BOUNDS) \
         KERNEL_NAME(OPERANDS(KERNEL_PARAMETER) const Arguments arguments)
 
