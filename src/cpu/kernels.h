@@ -193,7 +193,7 @@ typedef struct {
 /* The most columns that a norm's group may have. */
 #define RN_MAX_NORM_GROUP 256
 
-extern const rn_cpu_kernels rn_plain_kernels, rn_avx2_kernels, rn_neon_kernels;
+extern const rn_cpu_kernels rn_plain_kernels, rn_avx2_kernels, rn_avx512_kernels, rn_neon_kernels;
 
 /* The tables that this processor can run, from plain C upwards; NULL after the last. */
 const rn_cpu_kernels *rn_cpu_kernels_at(int level);

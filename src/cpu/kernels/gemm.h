@@ -123,6 +123,8 @@ typedef void rows_multiplier(const rn_gemm_job *job, fetcher *fetch, size_t row)
 #define FOR_EACH_HEIGHT(X) X(1) X(2)
 #elif TILE_ROWS == 6
 #define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#elif TILE_ROWS == 8
+#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
 #endif
 
 FOR_EACH_HEIGHT(ROWS_MULTIPLIERS)
