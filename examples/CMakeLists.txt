@@ -2,10 +2,14 @@
 cmake_minimum_required(VERSION 3.21)
 project(runnel_examples LANGUAGES C)
 
-add_executable(classify classify.c)
 if(PROJECT_IS_TOP_LEVEL)
   find_package(runnel REQUIRED)
-  target_link_libraries(classify PRIVATE runnel::runnel)
+  set(library runnel::runnel)
 else()
-  target_link_libraries(classify PRIVATE runnel)
+  set(library runnel)
 endif()
+
+foreach(example classify frame_loop)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE ${library})
+endforeach()

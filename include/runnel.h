@@ -163,6 +163,14 @@ RN_API void rn_device_list_free(rn_device_list *list);
  * session choose. */
 RN_API rn_status rn_device_open(const char *name, const rn_options *options, rn_device **out);
 
+/* Opens an OpenCL device on the application's own in-order queue: `id` is a cl_device_id and
+ * `queue` a cl_command_queue of it. The queue and its context are retained, and the context's
+ * buffers serve as RN_MEMORY_DEVICE; two that one run uses must not be sub-buffers that overlap.
+ * All work goes on that queue, so a run follows what was queued before its submit, and precedes
+ * what comes after. */
+RN_API rn_status rn_device_adopt_opencl(void *id, void *queue, const rn_options *options,
+                                        rn_device **out);
+
 /* Valid as long as the device. */
 RN_API const rn_device_info *rn_device_describe(const rn_device *device);
 
@@ -171,6 +179,26 @@ RN_API void rn_device_free(rn_device *device);
 /* Memory on a device other than "auto", for RN_MEMORY_DEVICE. Free it before the device. */
 RN_API rn_status rn_buffer_new(rn_device *device, size_t bytes, void **handle);
 RN_API void rn_buffer_free(rn_device *device, void *handle);
+
+/* As rn_buffer_new, in memory that both the host and the device can reach. */
+RN_API rn_status rn_buffer_new_mappable(rn_device *device, size_t bytes, void **handle);
+
+typedef enum rn_map_mode {
+    RN_MAP_READ = 1,
+    RN_MAP_WRITE = 2, /* the earlier content is lost */
+    RN_MAP_READ_WRITE = 3
+} rn_map_mode;
+
+/* Lends the whole of a mappable buffer to the host, at an address that may differ each time. No run
+ * that uses the buffer may be under way from the map until the unmap has returned. */
+RN_API rn_status rn_buffer_map(rn_device *device, void *handle, rn_map_mode mode, void **address);
+RN_API rn_status rn_buffer_unmap(rn_device *device, void *handle, void *address);
+
+/* Makes a buffer of the first `bytes` of a Linux dma-buf, without a copy, or fails with
+ * RN_ERR_UNSUPPORTED if the driver cannot. `fd` stays the caller's; keep it open until
+ * rn_buffer_free. The buffer serves one run at a time, and from that run's submit until its wait
+ * has returned, nothing else may write it. */
+RN_API rn_status rn_buffer_import_dma_buf(rn_device *device, int fd, size_t bytes, void **handle);
 
 /* Copies between dense tensors of one type and shape, each on the host or on `device`, and returns
  * when the copy has ended. */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/tensor.h"
 #include "cpu/cpu.h"
 #include "gpu/gpu.h"
 #include "plan/reference.h"
@@ -84,11 +83,9 @@ void rn_device_list_free(rn_device_list *list)
     free(list);
 }
 
-static rn_status open_kind(const rn_device_kind *kind, int index, const rn_device_options *options,
-                           rn_device **out)
+/* Takes over a device that its back end has opened. */
+static rn_status complete(rn_device *device, rn_device **out)
 {
-    rn_device *device;
-    RN_TRY(kind->open(index, options, &device));
     device->info = (rn_device_info){device->name, device->description};
     atomic_init(&device->references, 1);
     rn_status status = rn_weight_cache_new(&device->weights);
@@ -97,6 +94,14 @@ static rn_status open_kind(const rn_device_kind *kind, int index, const rn_devic
     else
         rn_device_free(device);
     return status;
+}
+
+static rn_status open_kind(const rn_device_kind *kind, int index, const rn_device_options *options,
+                           rn_device **out)
+{
+    rn_device *device;
+    RN_TRY(kind->open(index, options, &device));
+    return complete(device, out);
 }
 
 /* Accepts "" (as -1) and ":N". */
@@ -134,6 +139,18 @@ rn_status rn_device_open(const char *name, const rn_options *options, rn_device 
         rn_set_error("%s, %s%s", rn_last_error(), kinds[i].kind->name,
                      kinds[i].is_gpu ? "[:N]" : "");
     return RN_ERR_ARGUMENT;
+}
+
+rn_status rn_device_adopt_opencl(void *id, void *queue, const rn_options *options, rn_device **out)
+{
+    RN_REQUIRE_ARGUMENT(out);
+    *out = NULL;
+    RN_REQUIRE_ARGUMENT(id);
+    RN_REQUIRE_ARGUMENT(queue);
+    rn_device_options chosen = {rn_options_or_defaults(options)->cache_dir};
+    rn_device *device;
+    RN_TRY(rn_opencl_adopt(id, queue, &chosen, &device));
+    return complete(device, out);
 }
 
 static void note_first_gpu(void *context, int index, const char *description, bool is_real_gpu)
@@ -175,61 +192,4 @@ void rn_device_free(rn_device *device)
         return;
     rn_weight_cache_free(device->weights);
     device->backend->close(device);
-}
-
-static rn_status require_memory(const rn_device *device)
-{
-    return rn_device_is_auto(device)
-               ? rn_fail(RN_ERR_ARGUMENT,
-                         "the device 'auto' has no memory; open a device by its name")
-               : RN_OK;
-}
-
-rn_status rn_buffer_new(rn_device *device, size_t bytes, void **handle)
-{
-    RN_REQUIRE_ARGUMENT(handle);
-    *handle = NULL;
-    RN_REQUIRE_ARGUMENT(device);
-    RN_TRY(require_memory(device));
-    return device->backend->alloc(device, bytes ? bytes : 1, handle);
-}
-
-void rn_buffer_free(rn_device *device, void *handle)
-{
-    if (handle)
-        device->backend->free(device, handle);
-}
-
-static rn_status copy_on(rn_site *site, const rn_view *to, const rn_view *from)
-{
-    size_t bytes = rn_array_bytes(&to->array);
-    if (to->on_device && from->on_device)
-        RN_TRY(rn_site_copy(site, to->array.span, from->array.span, bytes));
-    else if (to->on_device)
-        RN_TRY(rn_site_upload(site, to->array.span, rn_host_pointer(from->array.span), bytes));
-    else if (from->on_device)
-        RN_TRY(rn_site_download(site, rn_host_pointer(to->array.span), from->array.span, bytes));
-    else if (bytes > 0)
-        memmove(rn_host_pointer(to->array.span), rn_host_pointer(from->array.span), bytes);
-    return rn_site_wait(site);
-}
-
-rn_status rn_tensor_copy(rn_device *device, const rn_tensor *to, const rn_tensor *from)
-{
-    RN_REQUIRE_ARGUMENT(device);
-    RN_REQUIRE_ARGUMENT(to);
-    RN_REQUIRE_ARGUMENT(from);
-    RN_TRY(require_memory(device));
-    rn_view target, source;
-    RN_TRY(rn_view_of(to, &target));
-    RN_TRY(rn_view_of(from, &source));
-    if (!target.dense || !source.dense || !rn_same_form(&target.array, &source.array))
-        return rn_fail(RN_ERR_ARGUMENT, "rn_tensor_copy needs dense tensors of one type and shape");
-
-    rn_site site = {device};
-    RN_TRY(device->backend->queue_new(device, &(rn_settings){.threads = 1}, &site.queue));
-    rn_status status = copy_on(&site, &target, &source);
-    if (site.queue)
-        device->backend->queue_free(site.queue);
-    return status;
 }

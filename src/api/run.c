@@ -88,10 +88,11 @@ static rn_status fill_with_zeros(rn_site *site, rn_memo *memo)
 static bool is_written(const void *context, rn_span span, size_t bytes)
 {
     const rn_session *session = context;
+    const rn_device *device = session->engine.sites[RN_SITE_MAIN].device;
     for (size_t i = 0; i < session->outlet_count; i++) {
         const rn_array *target = &session->targets[i];
         if (target->type != RN_TYPE_UNKNOWN &&
-            rn_spans_may_overlap(span, bytes, target->span, rn_array_bytes(target)))
+            rn_spans_overlap(device, span, bytes, target->span, rn_array_bytes(target)))
             return true;
     }
     return rn_program_owns(session->program, span, bytes);
@@ -141,7 +142,8 @@ static rn_status submit(rn_session *session)
         RN_TRY(rn_outlet_collect(&session->outlets[i], site, &results[i]));
     for (size_t i = 0; i < session->memo_count; i++)
         RN_TRY(remember(site, &session->memos[i], &results[session->memos[i].result]));
-    return RN_OK;
+    const rn_backend *backend = site->device->backend;
+    return backend->flush ? backend->flush(site->queue) : RN_OK;
 }
 
 static rn_status name_model(const rn_session *session, rn_status status)

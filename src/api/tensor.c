@@ -63,7 +63,8 @@ bool rn_view_is_usable(const rn_view *view, const rn_device *device)
         return false;
     if (device->is_host)
         return ((uintptr_t)span.buffer + span.offset) % rn_type_size(view->array.type) == 0;
-    return view->on_device && ((uintptr_t)span.buffer | span.offset) % RN_GPU_ALIGNMENT == 0;
+    uintptr_t start = device->opaque_buffers ? 0 : (uintptr_t)span.buffer;
+    return view->on_device && (start | span.offset) % RN_GPU_ALIGNMENT == 0;
 }
 
 rn_status rn_tensor_from(const rn_array *array, rn_memory memory, rn_tensor *out)
@@ -90,5 +91,5 @@ bool rn_address_is_steady(rn_address_watch *watch, rn_span span, const rn_device
     if (watch->moves <= TOLERATED_MOVES && !rn_span_equal(watch->latest, span))
         watch->moves++;
     watch->latest = span;
-    return device->is_host || watch->moves <= TOLERATED_MOVES;
+    return !device->bakes_addresses || watch->moves <= TOLERATED_MOVES;
 }

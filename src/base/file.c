@@ -107,6 +107,19 @@ rn_status rn_file_write(const char *path, const rn_bytes *parts, size_t part_cou
     return status;
 }
 
+rn_status rn_descriptor_copy(int fd, int *out)
+{
+    *out = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (*out < 0)
+        return rn_fail(RN_ERR_FILE, "cannot duplicate file descriptor %d: %s", fd, strerror(errno));
+    return RN_OK;
+}
+
+void rn_descriptor_close(int fd)
+{
+    close(fd);
+}
+
 rn_status rn_folder_create(const char *path)
 {
     char *prefix = strdup(path);

@@ -16,6 +16,10 @@ void rn_file_release_pages(rn_bytes part);
 /* Writes the concatenation of `parts` so that readers see the whole file or none of it. */
 rn_status rn_file_write(const char *path, const rn_bytes *parts, size_t part_count);
 
+/* A second descriptor of the same open file, which child processes do not inherit. */
+rn_status rn_descriptor_copy(int fd, int *out);
+void rn_descriptor_close(int fd);
+
 /* Creates the folder and its missing parents. */
 rn_status rn_folder_create(const char *path);
 

@@ -83,6 +83,11 @@ static rn_status copy(rn_queue *queue, rn_span to, rn_span from, size_t bytes)
     return driver_of(queue)->copy(own_queue(queue), to, from, bytes);
 }
 
+static rn_status flush(rn_queue *queue)
+{
+    return driver_of(queue)->flush ? driver_of(queue)->flush(own_queue(queue)) : RN_OK;
+}
+
 static rn_status clear_fault(rn_gpu_queue *queue)
 {
     static const int32_t zero = 0;
@@ -197,6 +202,7 @@ static const rn_backend backend = {
     .upload = upload,
     .download = download,
     .copy = copy,
+    .flush = flush,
     .wait = wait_and_check,
     .plan = rn_variant_plan,
     .prepare = prepare,
@@ -214,6 +220,7 @@ rn_device *rn_gpu_init(rn_gpu *gpu, const rn_device_options *options)
     gpu->device.backend = &backend;
     gpu->device.storage = RN_STORE_AS_DECLARED;
     gpu->device.alignment = BUFFER_ALIGNMENT;
+    gpu->device.bakes_addresses = gpu->driver->record_begin != NULL;
     rn_mutex_init(&gpu->lock);
     if (rn_cache_folder(options->cache_dir, &gpu->cache_folder))
         rn_text_add(&gpu->cache_folder, "/kernels");

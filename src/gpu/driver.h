@@ -34,8 +34,8 @@ typedef struct rn_driver rn_driver;
 
 /* The first member of a driver's own device struct. */
 typedef struct {
-    /* Set by the driver, as are the device's name, description, is_real_gpu, max_buffer_bytes and
-     * cost figures. */
+    /* Set by the driver, as are the device's name, description, sharing, is_real_gpu,
+     * opaque_buffers, max_buffer_bytes and cost figures. */
     rn_device device;
     const rn_driver *driver;
     rn_gpu_caps caps;
@@ -91,6 +91,8 @@ struct rn_driver {
     rn_status (*load)(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_kernel **out);
     void (*unload)(rn_gpu *gpu, rn_gpu_kernel *kernel);
     int (*group_limit)(rn_gpu *gpu, rn_gpu_kernel *kernel);
+
+    rn_status (*flush)(rn_gpu_queue *queue); /* optional */
 
     /* Optional. Between begin and end, work on the queue is recorded instead of run. */
     rn_status (*record_begin)(rn_gpu_queue *queue);

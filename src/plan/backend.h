@@ -61,6 +61,9 @@ typedef struct {
     rn_status (*download)(rn_queue *queue, void *to, rn_span from, size_t bytes);
     rn_status (*copy)(rn_queue *queue, rn_span to, rn_span from, size_t bytes);
 
+    /* Optional. Gets what is on the queue under way, without waiting for it. */
+    rn_status (*flush)(rn_queue *queue);
+
     /* Returns when the queue is empty, with any failure of the work that was on it. */
     rn_status (*wait)(rn_queue *queue);
 
@@ -80,17 +83,30 @@ typedef struct {
     void (*recording_free)(rn_recording *recording);
 } rn_backend;
 
+/* How a GPU shares memory with the application: the public rn_buffer_* functions, with their
+ * arguments checked. The back end's `free` releases these buffers too. */
+typedef struct {
+    rn_status (*alloc_mappable)(rn_device *device, size_t bytes, void **buffer);
+    rn_status (*map)(rn_device *device, void *buffer, rn_map_mode mode, void **address);
+    rn_status (*unmap)(rn_device *device, void *buffer, void *address); /* optional */
+    rn_status (*import_dma_buf)(rn_device *device, int fd, size_t bytes,
+                                void **buffer); /* optional */
+} rn_sharing;
+
 /* The first member of a back end's own device struct. The back end fills the first group of fields
  * when it opens the device; the API layer sets up the rest. */
 struct rn_device {
     const rn_backend *backend;
-    char name[32]; /* "cuda:0" */
+    const rn_sharing *sharing; /* NULL on the host */
+    char name[32];             /* "cuda:0" */
     char description[256];
-    bool is_host;       /* buffers are ordinary pointers, and work ends before its call returns */
-    bool is_real_gpu;   /* "auto" may choose it */
-    bool unoptimized;   /* graphs reach it without any pass */
-    rn_storage storage; /* by default: AS_DECLARED, which precision=f16 turns to HALF, or WIDE */
-    size_t alignment;   /* a power of two */
+    bool is_host;         /* buffers are ordinary pointers, and work ends before its call returns */
+    bool is_real_gpu;     /* "auto" may choose it */
+    bool unoptimized;     /* graphs reach it without any pass */
+    bool opaque_buffers;  /* a buffer's handle is not its address */
+    bool bakes_addresses; /* in recordings, which are lost when a tensor moves */
+    rn_storage storage;   /* by default: AS_DECLARED, which precision=f16 turns to HALF, or WIDE */
+    size_t alignment;     /* a power of two */
     size_t max_buffer_bytes;
 
     /* Rough figures, with which "auto" estimates the cost of a model. */

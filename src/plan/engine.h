@@ -49,9 +49,11 @@ rn_status rn_site_download(rn_site *site, void *to, rn_span from, size_t bytes);
 rn_status rn_site_copy(rn_site *site, rn_span to, rn_span from, size_t bytes);
 rn_status rn_site_wait(rn_site *site);
 
-/* Exact where handles are addresses. Where they are not, it errs towards true. */
-static inline bool rn_spans_may_overlap(rn_span a, size_t a_bytes, rn_span b, size_t b_bytes)
+static inline bool rn_spans_overlap(const rn_device *device, rn_span a, size_t a_bytes, rn_span b,
+                                    size_t b_bytes)
 {
+    if (device->opaque_buffers && a.buffer != b.buffer)
+        return false;
     uintptr_t x = (uintptr_t)a.buffer + a.offset, y = (uintptr_t)b.buffer + b.offset;
     return x < y + b_bytes && y < x + a_bytes;
 }

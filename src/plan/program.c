@@ -53,9 +53,10 @@ rn_status rn_program_reserve(rn_program *program, int register_count)
 
 bool rn_program_owns(const rn_program *program, rn_span span, size_t bytes)
 {
+    const rn_device *device = rn_main_site(program->spec.engine)->device;
     for (int i = 0; i < program->register_capacity; i++)
-        if (rn_spans_may_overlap(span, bytes, (rn_span){program->blocks[i].handle},
-                                 program->blocks[i].capacity))
+        if (rn_spans_overlap(device, span, bytes, (rn_span){program->blocks[i].handle},
+                             program->blocks[i].capacity))
             return true;
     return false;
 }

@@ -73,6 +73,18 @@ static size_t round_up(size_t size, size_t step)
     return (size + step - 1) / step * step;
 }
 
+/* Lies at the start of the page before a buffer's first. */
+typedef struct {
+    size_t mapped_bytes;
+    bool is_pinned;
+} allocation;
+
+static allocation *allocation_of(char *pointer)
+{
+    size_t page = (size_t)getpagesize();
+    return (allocation *)(pointer - (size_t)pointer % page - page);
+}
+
 int cuMemAlloc_v2(char **pointer, size_t bytes)
 {
     size_t page = (size_t)getpagesize();
@@ -82,16 +94,29 @@ int cuMemAlloc_v2(char **pointer, size_t bytes)
     if (start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
     memset(start, 0xff, usable);
-    *(size_t *)start = usable + page;
+    *(allocation *)start = (allocation){usable + page};
     *pointer = start + usable - bytes;
     return 0;
 }
 
 int cuMemFree_v2(char *pointer)
 {
-    size_t page = (size_t)getpagesize();
-    char *start = pointer - (size_t)pointer % page - page;
-    return munmap(start, *(size_t *)start);
+    return munmap(allocation_of(pointer), allocation_of(pointer)->mapped_bytes);
+}
+
+int cuMemAllocHost_v2(char **pointer, size_t bytes)
+{
+    int result = cuMemAlloc_v2(pointer, bytes);
+    if (result == 0)
+        allocation_of(*pointer)->is_pinned = true;
+    return result;
+}
+
+int cuPointerGetAttribute(unsigned *type, int attribute, char *pointer)
+{
+    enum { CU_MEMORYTYPE_DEVICE = 2 };
+    *type = allocation_of(pointer)->is_pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return 0;
 }
 
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream)
@@ -197,7 +222,6 @@ int cuStreamBeginCapture_v2(void *stream, int mode)
 }
 
 #define ALIAS(name, target) __typeof__(target) name __attribute__((alias(#target)));
-ALIAS(cuMemAllocHost_v2, cuMemAlloc_v2)
 ALIAS(cuMemFreeHost, cuMemFree_v2)
 ALIAS(cuMemcpyHtoDAsync_v2, cuMemcpyDtoDAsync_v2)
 ALIAS(cuMemcpyDtoHAsync_v2, cuMemcpyDtoDAsync_v2)

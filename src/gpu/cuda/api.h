@@ -18,6 +18,8 @@
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)         \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)               \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
+    X(CU_MEMORYTYPE_HOST, 1)                                    \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                      \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                   \
     X(CU_STREAM_NON_BLOCKING, 1)                                \
     X(NVRTC_SUCCESS, 0)
@@ -26,7 +28,7 @@
 enum { RN_CUDA_CONSTANTS(RN_CONSTANT_ENUMERATOR) };
 
 typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUstreamCaptureMode;
-typedef int nvrtcResult;
+typedef int CUpointer_attribute, nvrtcResult;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
@@ -70,6 +72,7 @@ typedef struct {
     X(CUresult, cuMemFree_v2, (CUdeviceptr)) \
     X(CUresult, cuMemAllocHost_v2, (void **, size_t)) \
     X(CUresult, cuMemFreeHost, (void *)) \
+    X(CUresult, cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
     X(CUresult, cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void *, size_t, CUstream)) \
     X(CUresult, cuMemcpyDtoHAsync_v2, (void *, CUdeviceptr, size_t, CUstream)) \
     X(CUresult, cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \

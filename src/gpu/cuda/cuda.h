@@ -15,6 +15,7 @@ typedef struct {
 } rn_cuda;
 
 extern const rn_driver rn_cuda_driver;
+extern const rn_sharing rn_cuda_sharing;
 
 /* Turns the result of `call` into a status and a message. */
 rn_status rn_cuda_check(const rn_cuda_api *api, CUresult result, const char *call);

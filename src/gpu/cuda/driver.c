@@ -95,10 +95,39 @@ static rn_status alloc_buffer(rn_gpu *gpu, size_t bytes, void **buffer)
     return RN_OK;
 }
 
+static bool is_pinned(const rn_cuda *cuda, void *buffer)
+{
+    unsigned type = 0;
+    cuda->api.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                    address((rn_span){buffer, 0}));
+    return type == CU_MEMORYTYPE_HOST;
+}
+
 static void free_buffer(rn_gpu *gpu, void *buffer)
 {
-    RELEASE((rn_cuda *)gpu, cuMemFree_v2, address((rn_span){buffer, 0}));
+    const rn_cuda *cuda = (rn_cuda *)gpu;
+    if (is_pinned(cuda, buffer))
+        RELEASE(cuda, cuMemFreeHost, buffer);
+    else
+        RELEASE(cuda, cuMemFree_v2, address((rn_span){buffer, 0}));
 }
+
+/* Addresses are unified, so kernels reach pinned memory by the host's own pointer. */
+static rn_status alloc_mappable(rn_device *device, size_t bytes, void **buffer)
+{
+    return CALL((rn_cuda *)device, cuMemAllocHost_v2, buffer, bytes);
+}
+
+static rn_status map(rn_device *device, void *buffer, rn_map_mode mode, void **mapped)
+{
+    (void)mode;
+    if (!is_pinned((rn_cuda *)device, buffer))
+        return rn_fail(RN_ERR_ARGUMENT, "the buffer is not from rn_buffer_new_mappable");
+    *mapped = buffer;
+    return RN_OK;
+}
+
+const rn_sharing rn_cuda_sharing = {.alloc_mappable = alloc_mappable, .map = map};
 
 /* ---- Streams ---- */
 

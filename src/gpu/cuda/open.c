@@ -104,6 +104,7 @@ static rn_status connect_device(rn_cuda *cuda, int index)
         return rn_fail(RN_ERR_DEVICE, "there is no cuda:%d; the last is cuda:%d", index, count - 1);
     RN_TRY(describe(cuda, index < 0 ? 0 : index)); /* CUDA numbers the fastest first */
     cuda->gpu.driver = &rn_cuda_driver;
+    cuda->gpu.device.sharing = &rn_cuda_sharing;
     rn_hash_add_string(&cuda->gpu.compiler, cuda->gpu.device.description);
     return rn_cuda_check(api, api->cuDevicePrimaryCtxRetain(&cuda->context, cuda->device),
                          "cuDevicePrimaryCtxRetain");

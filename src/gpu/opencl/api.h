@@ -5,40 +5,53 @@
 
 #include "gpu/symbols.h"
 
-#define RN_OPENCL_CONSTANTS(X)                  \
-    X(CL_SUCCESS, 0)                            \
-    X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)     \
-    X(CL_OUT_OF_HOST_MEMORY, -6)                \
-    X(CL_FALSE, 0)                              \
-    X(CL_COMPLETE, 0)                           \
-    X(CL_MEM_READ_WRITE, 1)                     \
-    X(CL_DEVICE_TYPE_CPU, 2)                    \
-    X(CL_DEVICE_TYPE_GPU, 4)                    \
-    X(CL_DEVICE_TYPE_ACCELERATOR, 8)            \
-    X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128) \
-    X(CL_PLATFORM_VERSION, 0x0901)              \
-    X(CL_PLATFORM_NAME, 0x0902)                 \
-    X(CL_DEVICE_TYPE, 0x1000)                   \
-    X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)      \
-    X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)    \
-    X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)    \
-    X(CL_DEVICE_MAX_CLOCK_FREQUENCY, 0x100C)    \
-    X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)     \
-    X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)       \
-    X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)         \
-    X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)     \
-    X(CL_DEVICE_NAME, 0x102B)                   \
-    X(CL_DRIVER_VERSION, 0x102D)                \
-    X(CL_DEVICE_PROFILE, 0x102E)                \
-    X(CL_DEVICE_VERSION, 0x102F)                \
-    X(CL_DEVICE_EXTENSIONS, 0x1030)             \
-    X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035)    \
-    X(CL_CONTEXT_PLATFORM, 0x1084)              \
-    X(CL_PROGRAM_BINARY_SIZES, 0x1165)          \
-    X(CL_PROGRAM_BINARIES, 0x1166)              \
-    X(CL_PROGRAM_BUILD_LOG, 0x1183)             \
-    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)        \
-    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)
+#define RN_OPENCL_CONSTANTS(X)                       \
+    X(CL_SUCCESS, 0)                                 \
+    X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)          \
+    X(CL_OUT_OF_HOST_MEMORY, -6)                     \
+    X(CL_FALSE, 0)                                   \
+    X(CL_TRUE, 1)                                    \
+    X(CL_COMPLETE, 0)                                \
+    X(CL_MEM_READ_WRITE, 1)                          \
+    X(CL_MEM_ALLOC_HOST_PTR, 16)                     \
+    X(CL_MAP_READ, 1)                                \
+    X(CL_MAP_WRITE, 2)                               \
+    X(CL_MAP_WRITE_INVALIDATE_REGION, 4)             \
+    X(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1)     \
+    X(CL_DEVICE_TYPE_CPU, 2)                         \
+    X(CL_DEVICE_TYPE_GPU, 4)                         \
+    X(CL_DEVICE_TYPE_ACCELERATOR, 8)                 \
+    X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128)      \
+    X(CL_PLATFORM_VERSION, 0x0901)                   \
+    X(CL_PLATFORM_NAME, 0x0902)                      \
+    X(CL_DEVICE_TYPE, 0x1000)                        \
+    X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)           \
+    X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)         \
+    X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)         \
+    X(CL_DEVICE_MAX_CLOCK_FREQUENCY, 0x100C)         \
+    X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)          \
+    X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)            \
+    X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)              \
+    X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)          \
+    X(CL_DEVICE_NAME, 0x102B)                        \
+    X(CL_DRIVER_VERSION, 0x102D)                     \
+    X(CL_DEVICE_PROFILE, 0x102E)                     \
+    X(CL_DEVICE_VERSION, 0x102F)                     \
+    X(CL_DEVICE_EXTENSIONS, 0x1030)                  \
+    X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035)         \
+    X(CL_CONTEXT_PLATFORM, 0x1084)                   \
+    X(CL_QUEUE_CONTEXT, 0x1090)                      \
+    X(CL_QUEUE_DEVICE, 0x1091)                       \
+    X(CL_QUEUE_PROPERTIES, 0x1093)                   \
+    X(CL_MEM_SIZE, 0x1102)                           \
+    X(CL_PROGRAM_BINARY_SIZES, 0x1165)               \
+    X(CL_PROGRAM_BINARIES, 0x1166)                   \
+    X(CL_PROGRAM_BUILD_LOG, 0x1183)                  \
+    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)             \
+    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)     \
+    X(CL_EXTERNAL_MEMORY_HANDLE_DMA_BUF_KHR, 0x2067) \
+    X(CL_IMPORT_TYPE_ARM, 0x40B2)                    \
+    X(CL_IMPORT_TYPE_DMA_BUF_ARM, 0x40B4)
 
 #ifndef RN_VENDOR_HEADERS
 enum { RN_OPENCL_CONSTANTS(RN_CONSTANT_ENUMERATOR) };
@@ -67,11 +80,15 @@ typedef struct cl_event_st *cl_event;
     X(4, cl_context, clCreateContext, (const cl_context_properties *, cl_uint, \
         const cl_device_id *, void (*)(const char *, const void *, size_t, void *), void *, \
         cl_int *)) \
+    X(6, cl_int, clRetainContext, (cl_context)) \
     X(7, cl_int, clReleaseContext, (cl_context)) \
     X(9, cl_command_queue, clCreateCommandQueue, (cl_context, cl_device_id, cl_ulong, cl_int *)) \
+    X(10, cl_int, clRetainCommandQueue, (cl_command_queue)) \
     X(11, cl_int, clReleaseCommandQueue, (cl_command_queue)) \
+    X(12, cl_int, clGetCommandQueueInfo, (cl_command_queue, cl_uint, size_t, void *, size_t *)) \
     X(14, cl_mem, clCreateBuffer, (cl_context, cl_ulong, size_t, void *, cl_int *)) \
     X(18, cl_int, clReleaseMemObject, (cl_mem)) \
+    X(20, cl_int, clGetMemObjectInfo, (cl_mem, cl_uint, size_t, void *, size_t *)) \
     X(26, cl_program, clCreateProgramWithSource, (cl_context, cl_uint, const char **, \
         const size_t *, cl_int *)) \
     X(27, cl_program, clCreateProgramWithBinary, (cl_context, cl_uint, const cl_device_id *, \
@@ -98,10 +115,15 @@ typedef struct cl_event_st *cl_event;
         const void *, cl_uint, const cl_event *, cl_event *)) \
     X(50, cl_int, clEnqueueCopyBuffer, (cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, \
         cl_uint, const cl_event *, cl_event *)) \
+    X(56, void *, clEnqueueMapBuffer, (cl_command_queue, cl_mem, cl_uint, cl_ulong, size_t, \
+        size_t, cl_uint, const cl_event *, cl_event *, cl_int *)) \
+    X(58, cl_int, clEnqueueUnmapMemObject, (cl_command_queue, cl_mem, void *, cl_uint, \
+        const cl_event *, cl_event *)) \
     X(59, cl_int, clEnqueueNDRangeKernel, (cl_command_queue, cl_kernel, cl_uint, const size_t *, \
         const size_t *, const size_t *, cl_uint, const cl_event *, cl_event *)) \
     X(105, cl_int, clEnqueueMarkerWithWaitList, (cl_command_queue, cl_uint, const cl_event *, \
-        cl_event *))
+        cl_event *)) \
+    X(107, void *, clGetExtensionFunctionAddressForPlatform, (cl_platform_id, const char *))
 /* clang-format on */
 
 #define RN_OPENCL_FIELD(slot, result, name, parameters) RN_SYMBOL_FIELD(result, name, parameters)

@@ -38,11 +38,11 @@ rn_status rn_opencl_check(cl_int result, const char *call)
     return rn_fail(RN_ERR_DEVICE, "%s failed with OpenCL error %d", call, result);
 }
 
-#define CALL(api, function, ...) rn_opencl_check((api)->function(__VA_ARGS__), #function)
-
 static void close_device(rn_gpu *gpu)
 {
     rn_opencl *opencl = (rn_opencl *)gpu;
+    rn_dma_bufs_destroy(&opencl->dma_bufs);
+    opencl->api.clReleaseCommandQueue(opencl->queue);
     opencl->api.clReleaseContext(opencl->context);
     free(opencl);
 }
@@ -57,7 +57,9 @@ static rn_status alloc_buffer(rn_gpu *gpu, size_t bytes, void **buffer)
 
 static void free_buffer(rn_gpu *gpu, void *buffer)
 {
-    ((rn_opencl *)gpu)->api.clReleaseMemObject(buffer);
+    rn_opencl *opencl = (rn_opencl *)gpu;
+    rn_dma_buf_forget(&opencl->dma_bufs, buffer);
+    opencl->api.clReleaseMemObject(buffer);
 }
 
 /* ---- Queues ---- */
@@ -71,7 +73,12 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     cl_int result;
     queue->api = &opencl->api;
     queue->distrusts_finish = opencl->distrusts_finish;
-    queue->handle = opencl->api.clCreateCommandQueue(opencl->context, opencl->id, 0, &result);
+    if (opencl->is_adopted) {
+        queue->handle = opencl->queue;
+        result = opencl->api.clRetainCommandQueue(queue->handle);
+    } else {
+        queue->handle = opencl->api.clCreateCommandQueue(opencl->context, opencl->id, 0, &result);
+    }
     if (result == CL_SUCCESS)
         *out = &queue->base;
     else
@@ -79,33 +86,42 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     return rn_opencl_check(result, "clCreateCommandQueue");
 }
 
-static rn_status flush(opencl_queue *queue)
+/* Precedes each command that touches `buffer`. */
+static rn_status use(const opencl_queue *queue, cl_mem buffer)
 {
+    return rn_dma_buf_acquire(&((rn_opencl *)queue->base.gpu)->dma_bufs, buffer, &queue->handle);
+}
+
+static rn_status flush(rn_gpu_queue *base)
+{
+    opencl_queue *queue = (opencl_queue *)base;
     queue->unflushed = 0;
-    return CALL(queue->api, clFlush, queue->handle);
+    return RN_OPENCL_CALL(queue->api, clFlush, queue->handle);
 }
 
 static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes)
 {
     const opencl_queue *queue = (opencl_queue *)base;
-    return CALL(queue->api, clEnqueueWriteBuffer, queue->handle, to.buffer, CL_FALSE, to.offset,
-                bytes, from, 0, NULL, NULL);
+    RN_TRY(use(queue, to.buffer));
+    return RN_OPENCL_CALL(queue->api, clEnqueueWriteBuffer, queue->handle, to.buffer, CL_FALSE,
+                          to.offset, bytes, from, 0, NULL, NULL);
 }
 
-/* A download usually ends a run, which should get under way before the caller waits for it. */
 static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes)
 {
-    opencl_queue *queue = (opencl_queue *)base;
-    RN_TRY(CALL(queue->api, clEnqueueReadBuffer, queue->handle, from.buffer, CL_FALSE, from.offset,
-                bytes, to, 0, NULL, NULL));
-    return flush(queue);
+    const opencl_queue *queue = (opencl_queue *)base;
+    RN_TRY(use(queue, from.buffer));
+    return RN_OPENCL_CALL(queue->api, clEnqueueReadBuffer, queue->handle, from.buffer, CL_FALSE,
+                          from.offset, bytes, to, 0, NULL, NULL);
 }
 
 static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes)
 {
     const opencl_queue *queue = (opencl_queue *)base;
-    return CALL(queue->api, clEnqueueCopyBuffer, queue->handle, from.buffer, to.buffer, from.offset,
-                to.offset, bytes, 0, NULL, NULL);
+    RN_TRY(use(queue, from.buffer));
+    RN_TRY(use(queue, to.buffer));
+    return RN_OPENCL_CALL(queue->api, clEnqueueCopyBuffer, queue->handle, from.buffer, to.buffer,
+                          from.offset, to.offset, bytes, 0, NULL, NULL);
 }
 
 static rn_status enqueue_kernel(const opencl_queue *queue, const rn_dispatch *dispatch)
@@ -116,17 +132,18 @@ static rn_status enqueue_kernel(const opencl_queue *queue, const rn_dispatch *di
     for (int i = 0; i < dispatch->operand_count; i++) {
         cl_mem buffer = dispatch->operands[i].buffer;
         cl_uint offset = (cl_uint)(dispatch->operands[i].offset / RN_GPU_ALIGNMENT);
-        RN_TRY(CALL(api, clSetKernelArg, kernel, slot++, sizeof buffer, &buffer));
-        RN_TRY(CALL(api, clSetKernelArg, kernel, slot++, sizeof offset, &offset));
+        RN_TRY(use(queue, buffer));
+        RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof buffer, &buffer));
+        RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof offset, &offset));
     }
-    RN_TRY(CALL(api, clSetKernelArg, kernel, slot,
-                (size_t)dispatch->argument_count * sizeof(int32_t), dispatch->arguments));
+    RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot,
+                          (size_t)dispatch->argument_count * sizeof(int32_t), dispatch->arguments));
 
     const size_t local[] = {(size_t)dispatch->group_size, 1, 1};
     const size_t global[] = {dispatch->groups[0] * local[0], dispatch->groups[1],
                              dispatch->groups[2]};
-    return CALL(api, clEnqueueNDRangeKernel, queue->handle, kernel, 3, NULL, global, local, 0, NULL,
-                NULL);
+    return RN_OPENCL_CALL(api, clEnqueueNDRangeKernel, queue->handle, kernel, 3, NULL, global,
+                          local, 0, NULL, NULL);
 }
 
 static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
@@ -135,7 +152,7 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     rn_mutex_lock(&dispatch->kernel->lock);
     rn_status status = enqueue_kernel(queue, dispatch);
     rn_mutex_unlock(&dispatch->kernel->lock);
-    return status == RN_OK && ++queue->unflushed == LAUNCHES_PER_FLUSH ? flush(queue) : status;
+    return status == RN_OK && ++queue->unflushed == LAUNCHES_PER_FLUSH ? flush(base) : status;
 }
 
 static void sleep_until(const opencl_queue *queue, cl_event event)
@@ -148,7 +165,7 @@ static void sleep_until(const opencl_queue *queue, cl_event event)
         rn_sleep(interval < LONGEST_SLEEP_SECONDS ? interval : LONGEST_SLEEP_SECONDS);
 }
 
-static cl_int finish(opencl_queue *queue)
+static cl_int drain(opencl_queue *queue)
 {
     const rn_opencl_api *api = queue->api;
     bool sleeps = queue->latest_wait_seconds >= LONG_WAIT_SECONDS;
@@ -167,6 +184,14 @@ static cl_int finish(opencl_queue *queue)
     queue->unflushed = 0;
     queue->latest_wait_seconds = rn_now() - start;
     return result;
+}
+
+static cl_int finish(opencl_queue *queue)
+{
+    cl_int released =
+        rn_dma_bufs_release(&((rn_opencl *)queue->base.gpu)->dma_bufs, &queue->handle);
+    cl_int drained = drain(queue);
+    return drained == CL_SUCCESS ? released : drained;
 }
 
 static rn_status wait_for_queue(rn_gpu_queue *base)
@@ -293,6 +318,7 @@ const rn_driver rn_opencl_driver = {
     .download = download,
     .copy = copy,
     .launch = launch,
+    .flush = flush,
     .wait = wait_for_queue,
     .compile = compile,
     .load = load,

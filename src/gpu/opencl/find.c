@@ -35,8 +35,9 @@ typedef cl_int list_platforms(cl_uint capacity, cl_platform_id *platforms, cl_ui
 typedef struct {
     rn_opencl_devices *found;
     bool has_gpu;
-    rn_text absent;  /* the libraries that would not load */
-    rn_text useless; /* those that did, and what was wrong with each */
+    rn_dylib *exporter; /* for the devices that are being added */
+    rn_text absent;     /* the libraries that would not load */
+    rn_text useless;    /* those that did, and what was wrong with each */
 } search;
 
 /* ---- One library ---- */
@@ -50,15 +51,26 @@ static bool bind_exports(rn_dylib *library, rn_opencl_api *api)
 }
 
 /* Each object of an ICD starts with a pointer to its table of functions. */
+static const rn_function *dispatch_table(cl_platform_id platform)
+{
+    return *(const rn_function *const *)platform;
+}
+
 static bool bind_dispatch_table(cl_platform_id platform, rn_opencl_api *api)
 {
-    const rn_function *table = *(const rn_function *const *)platform;
+    const rn_function *table = dispatch_table(platform);
     bool complete = true;
 #define BIND_SLOT(slot, result, name, parameters)       \
     memcpy(&api->name, &table[slot], sizeof api->name); \
     complete &= api->name != NULL;
     RN_OPENCL_SYMBOLS(BIND_SLOT)
     return complete;
+}
+
+rn_function rn_opencl_later_function(const rn_opencl_device *device, int slot, const char *name)
+{
+    return device->library ? rn_dylib_find(device->library, name)
+                           : dispatch_table(device->platform)[slot];
 }
 
 static list_platforms *find_icd_entry(rn_dylib *library)
@@ -97,7 +109,8 @@ static void add_device(search *s, const rn_opencl_api *api, cl_platform_id platf
         return;
 
     rn_opencl_device *device = &found->devices[found->count++];
-    *device = (rn_opencl_device){.api = *api, .platform = platform, .id = id};
+    *device =
+        (rn_opencl_device){.api = *api, .library = s->exporter, .platform = platform, .id = id};
     api->clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof device->model - 1, device->model, NULL);
     device->is_real_gpu = is_real_gpu(device);
     s->has_gpu |= device->is_real_gpu;
@@ -120,6 +133,7 @@ static const char *add_library(search *s, rn_dylib *library)
     rn_opencl_api api = {0};
     list_platforms *list = (list_platforms *)rn_dylib_find(library, "clGetPlatformIDs");
     bool exported = list && bind_exports(library, &api);
+    s->exporter = exported ? library : NULL;
     if (!exported)
         list = find_icd_entry(library);
     if (!list)

@@ -61,7 +61,7 @@ static short_text query_platform(const rn_opencl_device *device, cl_uint what)
     return value;
 }
 
-static bool has_extension(const rn_opencl_device *device, const char *name)
+bool rn_opencl_has_extension(const rn_opencl_device *device, const char *name)
 {
     size_t size = 0;
     device->api.clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size);
@@ -106,7 +106,7 @@ static rn_gpu_caps query_caps(const rn_opencl_device *device)
         .max_group_size = (int)group_size,
         .local_bytes = (int)rn_min_i64((int64_t)local_bytes, INT32_MAX),
         .vector_accumulators = class_of(device)->vector_accumulators,
-        .int64 = !embedded || has_extension(device, "cles_khr_int64"),
+        .int64 = !embedded || rn_opencl_has_extension(device, "cles_khr_int64"),
         .exact_division =
             query_ulong(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
     };
@@ -133,6 +133,8 @@ static void fill_device(const rn_opencl_device *found, int index, rn_opencl *ope
     snprintf(gpu->device.description, sizeof gpu->device.description, "%s", describe(found).text);
     gpu->device.is_real_gpu = found->is_real_gpu;
     gpu->device.max_buffer_bytes = (size_t)(largest < addressable ? largest : addressable);
+    gpu->device.opaque_buffers = true;
+    gpu->device.sharing = &rn_opencl_sharing;
     gpu->driver = &rn_opencl_driver;
     gpu->caps = query_caps(found);
     gpu->serial_compiler = strstr(found->model, "Oclgrind") != NULL;
@@ -176,6 +178,24 @@ static int best_device(const rn_opencl_devices *found)
     return best;
 }
 
+/* Retains the context and the queue. */
+static rn_status make_device(const rn_opencl_device *found, int index, cl_context context,
+                             cl_command_queue queue, const rn_device_options *options,
+                             rn_device **out)
+{
+    rn_opencl *opencl = calloc(1, sizeof *opencl);
+    if (!opencl)
+        return rn_out_of_memory();
+    found->api.clRetainContext(context);
+    found->api.clRetainCommandQueue(queue);
+    opencl->context = context;
+    opencl->queue = queue;
+    fill_device(found, index, opencl);
+    rn_dma_bufs_init(&opencl->dma_bufs, found);
+    *out = rn_gpu_init(&opencl->gpu, options);
+    return RN_OK;
+}
+
 static rn_status open_device(int index, const rn_device_options *options, rn_device **out)
 {
     rn_opencl_devices found;
@@ -194,15 +214,51 @@ static rn_status open_device(int index, const rn_device_options *options, rn_dev
         device->api.clCreateContext(properties, 1, &device->id, NULL, NULL, &result);
     RN_TRY(rn_opencl_check(result, "clCreateContext"));
 
-    rn_opencl *opencl = calloc(1, sizeof *opencl);
-    if (!opencl) {
-        device->api.clReleaseContext(context);
-        return rn_out_of_memory();
+    cl_command_queue queue = device->api.clCreateCommandQueue(context, device->id, 0, &result);
+    rn_status status = rn_opencl_check(result, "clCreateCommandQueue");
+    if (status == RN_OK) {
+        status = make_device(device, index, context, queue, options, out);
+        device->api.clReleaseCommandQueue(queue);
     }
-    opencl->context = context;
-    fill_device(device, index, opencl);
-    *out = rn_gpu_init(&opencl->gpu, options);
-    return RN_OK;
+    device->api.clReleaseContext(context);
+    return status;
+}
+
+static rn_status inspect_queue(const rn_opencl_device *device, cl_command_queue queue,
+                               cl_context *context)
+{
+    const rn_opencl_api *api = &device->api;
+    cl_device_id id;
+    cl_ulong properties;
+    RN_TRY(RN_OPENCL_CALL(api, clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id),
+                          &id, NULL));
+    RN_TRY(RN_OPENCL_CALL(api, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties,
+                          &properties, NULL));
+    if (id != device->id)
+        return rn_fail(RN_ERR_ARGUMENT, "the OpenCL queue belongs to another device");
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return rn_fail(RN_ERR_ARGUMENT,
+                       "the OpenCL queue is out of order; runnel needs an in-order one");
+    return RN_OPENCL_CALL(api, clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context),
+                          context, NULL);
+}
+
+/* Only the library that made a queue can be asked about it, and the device tells which that is. */
+rn_status rn_opencl_adopt(void *id, void *queue, const rn_device_options *options, rn_device **out)
+{
+    rn_opencl_devices found;
+    RN_TRY(rn_opencl_find(&found));
+    for (int i = 0; i < found.count; i++) {
+        if (found.devices[i].id != id)
+            continue;
+        cl_context context = NULL;
+        RN_TRY(inspect_queue(&found.devices[i], queue, &context));
+        RN_TRY(make_device(&found.devices[i], i, context, queue, options, out));
+        ((rn_opencl *)*out)->is_adopted = true;
+        return RN_OK;
+    }
+    return rn_fail(RN_ERR_DEVICE, "the cl_device_id is none of the devices that runnel finds; "
+                                  "RUNNEL_OPENCL_LIBRARY can name the library that it came from");
 }
 
 const rn_device_kind rn_opencl_kind = {"opencl", list_devices, open_device};
