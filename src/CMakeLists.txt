@@ -1,6 +1,25 @@
 find_package(Threads REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
+
+# Drops the sources that match `pattern` if RUNNEL_WITH_<name> is off, and tells api/parts.c.
+macro(optional_part name pattern)
+  if(NOT RUNNEL_WITH_${name})
+    list(FILTER sources EXCLUDE REGEX "^${pattern}")
+  endif()
+  set_property(SOURCE api/parts.c APPEND PROPERTY COMPILE_DEFINITIONS
+               RN_WITH_${name}=$<BOOL:${RUNNEL_WITH_${name}}>)
+endmacro()
+
+optional_part(ONNX "import/(onnx/|protobuf)")
+optional_part(TFLITE "import/(tflite/|flatbuffer|flexbuffer)")
+optional_part(CPU "cpu/")
+optional_part(CUDA "gpu/cuda/")
+optional_part(OPENCL "gpu/opencl/")
+if(NOT RUNNEL_WITH_CUDA AND NOT RUNNEL_WITH_OPENCL)
+  list(FILTER sources EXCLUDE REGEX "^gpu/")
+endif()
+
 add_library(runnel_objects OBJECT ${sources})
 target_include_directories(runnel_objects PRIVATE . ../include)
 # Fused multiply-adds are written out where wanted: results must not depend on the compiler.
@@ -11,8 +30,10 @@ set_source_files_properties(base/half.c graph/convert.c ops/evaluate.c
                             PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 # A back end adds its own compile options and generated sources.
-include(cpu/build.cmake OPTIONAL)
-include(gpu/build.cmake OPTIONAL)
+include(cpu/build.cmake)
+if(RUNNEL_WITH_CUDA OR RUNNEL_WITH_OPENCL)
+  include(gpu/build.cmake)
+endif()
 
 add_library(runnel_static STATIC $<TARGET_OBJECTS:runnel_objects>)
 add_library(runnel SHARED $<TARGET_OBJECTS:runnel_objects>)

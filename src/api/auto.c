@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/device.h"
+#include "api/parts.h"
 
 /* Loading a GPU driver takes a good part of a second, which work this short never wins back. */
 #define NEGLIGIBLE_SECONDS 1e-3
@@ -46,7 +47,7 @@ static rn_status open_chooser(int index, const rn_device_options *options, rn_de
                             .description = "the CPU or a GPU, chosen for each session"};
     rn_mutex_init(&c->lock);
 
-    rn_status status = rn_device_open("cpu", NULL, &c->cpu);
+    rn_status status = rn_device_open(rn_host_device_name, NULL, &c->cpu);
     if (status == RN_OK && options->cache_dir) {
         size_t size = strlen(options->cache_dir) + 1;
         if ((c->cache_dir = malloc(size)))

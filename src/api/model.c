@@ -2,12 +2,7 @@
 #include <string.h>
 
 #include "api/options.h"
-#include "import/model.h"
-#include "import/onnx/onnx.h"
-#include "import/tflite/tflite.h"
-
-/* ONNX has no magic number, so it is asked last. */
-static const rn_format *const formats[] = {&rn_tflite_format, &rn_onnx_format};
+#include "api/parts.h"
 
 const char *rn_version(void)
 {
@@ -19,7 +14,7 @@ static rn_status load(const char *path, rn_bytes memory, const rn_options *optio
     options = rn_options_or_defaults(options);
     rn_load_options chosen = {options->inputs.items, options->outputs.items, options->inputs.count,
                               options->outputs.count, options->signature};
-    return rn_model_open(path, memory, formats, RN_COUNT_OF(formats), &chosen, out);
+    return rn_model_open(path, memory, rn_formats, rn_format_count, &chosen, out);
 }
 
 rn_status rn_model_load(const char *path, const rn_options *options, rn_model **out)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/parts.h"
 #include "base/pool.h"
 
 static rn_value *lower_input(rn_builder *b, const rn_session *session, const rn_inlet *inlet,
@@ -48,7 +49,7 @@ rn_status rn_session_start(rn_session *session, rn_device *device, rn_settings s
     stop(session);
     rn_engine_stop(&session->engine);
     if (!device->is_host && !session->fallback)
-        RN_TRY(rn_device_open("cpu", NULL, &session->fallback));
+        RN_TRY(rn_device_open(rn_host_device_name, NULL, &session->fallback));
     RN_TRY(rn_engine_start(&session->engine, device, session->fallback, &settings));
 
     const rn_model *model = session->model;

@@ -1,0 +1,45 @@
+"""Builds that leave parts out must run with what is left, and name the option for the rest."""
+
+import json
+
+import builds
+import numpy as np
+import pytest
+from small_models import one_node
+from tflite_suite.writer import Model
+
+pytestmark = pytest.mark.slow
+
+PARTS = ("ONNX", "TFLITE", "CPU", "CUDA", "OPENCL")
+X = np.float32([1, -2, 3])
+
+
+def negation(part):
+    """A model in that format, and its inputs."""
+    if part == "ONNX":
+        return one_node("Neg", np.float32, [3]), {"x": X}
+    model = Model()
+    model.main.node("NEG", [model.main.input(X)], model.main.output(np.float32))
+    return model.bytes(), model.main.feeds
+
+
+@pytest.mark.parametrize("absent", ["ONNX CUDA", "TFLITE CPU", "OPENCL", "CUDA OPENCL"])
+def test_without(absent, tmp_path):
+    absent = absent.split()
+    switches = [f"RUNNEL_WITH_{part}={'OFF' if part in absent else 'ON'}" for part in PARTS]
+    command = [builds.build("release", "parts", "CMAKE_BUILD_TYPE=Debug", *switches)]
+
+    devices = json.loads(builds.call(command, "devices", "--json").stdout)
+    problems = " ".join(device["problem"] or "" for device in devices)
+    for part in ("CPU", "CUDA", "OPENCL"):
+        assert (f"RUNNEL_WITH_{part}=OFF" in problems) == (part in absent)
+
+    usable = ["auto", *(device["name"] for device in devices if not device["problem"])]
+    for part in ("ONNX", "TFLITE"):
+        if part in absent:
+            with pytest.raises(AssertionError, match=f"RUNNEL_WITH_{part}=OFF"):
+                builds.outputs(command, *negation(part), tmp_path)
+            continue
+        for device in usable:
+            [y] = builds.outputs(command, *negation(part), tmp_path, "--device", device).values()
+            assert y.tolist() == [-1, 2, -3]
