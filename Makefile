@@ -40,6 +40,7 @@ test: dev
 	$(PYTEST)
 
 test-full: test test-sanitize
+	scripts/install-packages cross
 	$(PYTEST) -m slow
 
 test-sanitize: packages-test
