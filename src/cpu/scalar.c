@@ -12,10 +12,6 @@ static int32_t as_defined(rn_expr_op op, int32_t a, int32_t b)
 }
 
 #define FOR_EACH_FLOAT_OP(X)    \
-    X(RN_EXPR_EXPM1, expm1f(a)) \
-    X(RN_EXPR_LOG1P, log1pf(a)) \
-    X(RN_EXPR_SIN, sinf(a))     \
-    X(RN_EXPR_COS, cosf(a))     \
     X(RN_EXPR_TAN, tanf(a))     \
     X(RN_EXPR_ASIN, asinf(a))   \
     X(RN_EXPR_ACOS, acosf(a))   \

@@ -38,7 +38,11 @@ INLINE vi vi_shift_right(vi x, vi count)
     X(RN_EXPR_ROUND, 1, vf_round(a))                          \
     X(RN_EXPR_SQRT, 1, vf_sqrt(a))                            \
     X(RN_EXPR_EXP, 1, vf_exp(a))                              \
+    X(RN_EXPR_EXPM1, 1, vf_expm1(a))                          \
     X(RN_EXPR_LOG, 1, vf_log(a))                              \
+    X(RN_EXPR_LOG1P, 1, vf_log1p(a))                          \
+    X(RN_EXPR_SIN, 1, shifted_sine(a, 0, sinf))               \
+    X(RN_EXPR_COS, 1, shifted_sine(a, 0.5, cosf))             \
     X(RN_EXPR_TANH, 1, vf_tanh(a))                            \
     X(RN_EXPR_ERF, 1, vf_erf(a))                              \
     X(RN_EXPR_SIGMOID, 1, vf_sigmoid(a))                      \

@@ -64,12 +64,19 @@ INLINE vf vf_exp_falling(vf x)
     return vf_fma(fraction, scale, scale);
 }
 
-/* e^x - 1, for x in [EXP_UNDERFLOW, 0]. */
-INLINE vf vf_expm1_falling(vf x)
+/* e^x - 1, for x in [EXP_UNDERFLOW, 20]. */
+INLINE vf vf_expm1_bounded(vf x)
 {
     vi n;
     vf fraction = split_exp(x, &n), scale = power_of_two(n);
     return vf_fma(fraction, scale, scale - 1);
+}
+
+INLINE vf vf_expm1(vf x)
+{
+    const float one_is_lost = 20; /* in e^x from here on, long before 2^n overflows */
+    vf near = vf_expm1_bounded(vf_clamp(x, vf_splat(EXP_UNDERFLOW), vf_splat(one_is_lost)));
+    return vf_select(x > one_is_lost, vf_exp(x), near);
 }
 
 INLINE vf vf_sigmoid(vf x)
@@ -80,7 +87,7 @@ INLINE vf vf_sigmoid(vf x)
 
 INLINE vf vf_tanh(vf x)
 {
-    vf e = vf_expm1_falling(vf_at_least(vf_abs(x) * -2, vf_splat(EXP_UNDERFLOW)));
+    vf e = vf_expm1_bounded(vf_at_least(vf_abs(x) * -2, vf_splat(EXP_UNDERFLOW)));
     return vf_copy_sign(e / (e + 2), x);
 }
 
@@ -90,7 +97,7 @@ INLINE vf vf_erf(vf x)
     static const float p[] = {-4.07079096e-05f, 0.000381000544f, -0.00125174632f, -0.000205716467f,
                               0.0193217155f,    -0.102814414f,   -0.636616468f,   -1.12837923f};
     vf size = vf_at_most(vf_abs(x), vf_splat(4));
-    return vf_copy_sign(vf_expm1_falling(size * polynomial(size, p, RN_COUNT_OF(p))), x);
+    return vf_copy_sign(vf_expm1_bounded(size * polynomial(size, p, RN_COUNT_OF(p))), x);
 }
 
 /* x = 2^n * m with m near 1, and log(m) = 2 atanh((m - 1) / (m + 1)). */
@@ -108,6 +115,38 @@ INLINE vf vf_log(vf x)
     vf result = vf_fma(whole, vf_splat(LN2_HIGH), s + s + small);
     vf special = vf_select(x == 0, vf_splat(-INFINITY), vf_select(x < 0, vf_splat(NAN), x));
     return vf_select((x > 0) & (x < INFINITY), result, special);
+}
+
+/* The second term makes up for what rounding 1 + x lost. */
+INLINE vf vf_log1p(vf x)
+{
+    vf sum = x + 1, lost = (x - (sum - 1)) / sum;
+    return vf_log(sum) + vf_select((sum > 0) & (sum < INFINITY), lost, vf_splat(0));
+}
+
+/* sin(x + shift * pi), for a shift of 0 or 1/2. The nearest multiple of pi is taken off in double,
+ * which keeps results near zero accurate. That serves up to `reach`, and libm does the rest. */
+INLINE vf shifted_sine(vf x, double shift, float (*exact)(float))
+{
+    typedef double vd __attribute__((vector_size(LANES * sizeof(double))));
+    static const float series[] = {-2.38975737e-08f, 2.7525939e-06f, -0.000198408801f,
+                                   0.00833333097f, -0.166666672f};
+    /* Multiples of the first part are exact. */
+    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33, rounder = 0x1.8p52;
+    const float reach = 0x1p20f;
+    vi far = ~(vf_abs(x) <= reach);
+    vd wide = __builtin_convertvector(vf_select(far, vf_splat(0), x), vd);
+    vd turns = wide * (1 / (pi_high + pi_low)) + shift + rounder - rounder;
+    vf rest =
+        __builtin_convertvector(wide - (turns - shift) * pi_high - (turns - shift) * pi_low, vf);
+
+    vf square = rest * rest;
+    vf y = vf_fma(rest * square, polynomial(square, series, RN_COUNT_OF(series)), rest);
+    y = (vf)((vu)y ^ (vu) __builtin_convertvector(turns, vi) << 31);
+    if (memcmp(&far, &(vi){0}, sizeof far) != 0)
+        for (int i = 0; i < LANES; i++)
+            y[i] = far[i] ? exact(x[i]) : y[i];
+    return y;
 }
 
 #endif
