@@ -10,6 +10,7 @@ typedef struct {
     int products, bias, out;
     int64_t groups, columns, taps;
     bool taps_last; /* products are [pixel, group, column, tap], else [pixel, group, tap, column] */
+    bool integer;
     const float *ones;
 } deconv_state;
 
@@ -55,11 +56,39 @@ static void sum_thin(const deconv_state *s, float *out, const float *products, i
     }
 }
 
+static void sum_floats(const deconv_state *s, const rn_cpu_range *range, float *out,
+                       int32_t *sources, int64_t count)
+{
+    const float *products = rn_cpu_at(range, s->products), *bias = rn_cpu_at(range, s->bias);
+    if (s->taps_last)
+        sum_thin(s, out, products, sources, count);
+    for (int64_t g = 0; g < s->groups && !s->taps_last; g++)
+        range->kernels->blend(out + g * s->columns, products + g * s->taps * s->columns, s->columns,
+                              sources, s->ones, count);
+    for (int64_t c = 0; c < s->groups * s->columns && bias; c++)
+        out[c] += bias[c];
+}
+
+/* Unsigned, so that sums wrap. */
+static void sum_integers(const deconv_state *s, const rn_cpu_range *range, uint32_t *out,
+                         const int32_t *sources, int64_t count)
+{
+    const uint32_t *products = rn_cpu_at(range, s->products), *bias = rn_cpu_at(range, s->bias);
+    for (int64_t c = 0; c < s->groups * s->columns; c++)
+        out[c] = bias ? bias[c] : 0;
+    for (int64_t g = 0; g < s->groups; g++, out += s->columns) {
+        for (int64_t i = 0; i < count; i++) {
+            const uint32_t *terms = products + (g * s->taps + sources[i]) * s->columns;
+            for (int64_t c = 0; c < s->columns; c++)
+                out[c] += terms[c];
+        }
+    }
+}
+
 static void sum_pixels(const void *state, const rn_cpu_range *range)
 {
     const deconv_state *s = state;
     const rn_node *node = range->step->node;
-    const float *products = rn_cpu_at(range, s->products), *bias = rn_cpu_at(range, s->bias);
     const int64_t channels = s->groups * s->columns;
     rn_shape pixels = node->out[0]->shape;
     pixels.rank--;
@@ -70,19 +99,17 @@ static void sum_pixels(const void *state, const rn_cpu_range *range)
     for (int64_t pixel = range->first; pixel < range->end; pixel++, rn_next_index(&pixels, index)) {
         int32_t sources[MAX_TAPS];
         int64_t count = list_sources(node, s, index, sources);
-        float *out = (float *)rn_cpu_at(range, s->out) + pixel * channels;
-        if (s->taps_last)
-            sum_thin(s, out, products, sources, count);
-        for (int64_t g = 0; g < s->groups && !s->taps_last; g++)
-            range->kernels->blend(out + g * s->columns, products + g * s->taps * s->columns,
-                                  s->columns, sources, s->ones, count);
-        for (int64_t c = 0; c < channels && bias; c++)
-            out[c] += bias[c];
+        void *out = (char *)rn_cpu_at(range, s->out) + pixel * channels * RN_WORD;
+        if (s->integer)
+            sum_integers(s, range, out, sources, count);
+        else
+            sum_floats(s, range, out, sources, count);
     }
 }
 
 static void add_products(rn_cpu_draft *d, const deconv_state *s, int64_t pixels)
 {
+    const rn_conv_attrs *attrs = d->node->attrs;
     rn_value *x = d->node->in[0], *weights = d->node->in[1];
     int64_t channels = rn_dim(weights, -1), group_stride = s->columns * s->taps * channels;
     rn_shape batch = RN_SHAPE(s->groups, s->taps_last ? 1 : s->taps);
@@ -91,9 +118,12 @@ static void add_products(rn_cpu_draft *d, const deconv_state *s, int64_t pixels)
                                 .column_stride = s->taps_last ? channels : s->taps * channels,
                                 .run_count = 1,
                                 .run_length = channels,
-                                .row_stride = 1};
+                                .row_stride = 1,
+                                .zero = attrs->weight_zero};
     rn_cpu_view stored = rn_cpu_read_weights(d, weights);
-    rn_cpu_gemm gemm = {.operand = rn_cpu_read_words(d, x),
+    int rows = s->integer ? rn_cpu_read_rows(d, x, x->shape.rank - 1, attrs->x_zero).operand
+                          : rn_cpu_read_words(d, x);
+    rn_cpu_gemm gemm = {.operand = rows,
                         .batches = {batch, {channels, 0}},
                         .rows = rn_cpu_line(pixels, rn_dim(x, -1)),
                         .matrices = rn_cpu_line(rn_shape_count(&batch), 1),
@@ -109,7 +139,7 @@ bool rn_cpu_deconv(rn_cpu_draft *d)
     enum { CYCLES_PER_PIXEL = 50 };
     const rn_node *node = d->node;
     const rn_conv_attrs *attrs = node->attrs;
-    if (!rn_type_is_float(node->in[0]->type))
+    if (!rn_cpu_can_multiply(node, attrs->x_zero, attrs->weight_zero, attrs->sum_type))
         return false;
     if (rn_cpu_depthwise(d))
         return true;
@@ -117,7 +147,8 @@ bool rn_cpu_deconv(rn_cpu_draft *d)
     int64_t pixels = rn_count(node->in[0]) / rn_dim(node->in[0], -1);
     deconv_state s = {.groups = attrs->groups,
                       .columns = channels / attrs->groups,
-                      .taps = rn_window_taps(&attrs->window)};
+                      .taps = rn_window_taps(&attrs->window),
+                      .integer = !rn_type_is_float(node->in[0]->type)};
     double products = (double)pixels * (double)s.taps * (double)channels;
     if (s.taps > MAX_TAPS || products > INT32_MAX)
         return false;
@@ -127,7 +158,7 @@ bool rn_cpu_deconv(rn_cpu_draft *d)
     for (int64_t t = 0; t < s.taps && ones; t++)
         ones[t] = 1;
     s.ones = ones;
-    s.taps_last = s.columns < d->kernels->lanes;
+    s.taps_last = !s.integer && s.columns < d->kernels->lanes;
     s.products = rn_cpu_scratch(d, (int64_t)products * RN_WORD);
     s.bias = rn_cpu_read_words(d, node->in[2]);
     add_products(d, &s, pixels);

@@ -362,7 +362,9 @@ bool rn_cpu_depthwise(rn_cpu_draft *d)
     depthwise_state s = {axis_of(node, rank - 2), axis_of(node, rank - 1), rn_dim(node->out[0], -1),
                          .zero = attrs->x_zero};
     s.blocks = rn_ceil_div(s.channels, BLOCK);
-    if (s.y.spacing * s.x.spacing > MAX_SPREAD || !size_ring(&s))
+    /* The zeros between spread pixels have no zero point. */
+    if (s.y.spacing * s.x.spacing > (rn_type_is_float(node->in[0]->type) ? MAX_SPREAD : 1) ||
+        !size_ring(&s))
         return false;
 
     const rn_node *pointwise = pointwise_producer(node, &s);

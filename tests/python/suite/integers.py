@@ -168,6 +168,24 @@ def qdq_conv(g):
 
 
 @case
+def qdq_deconv(g):
+    groups, depth, filters = g.pick((1, g.size(33), g.size(33)), (2, 3, 9), (g.size(17), 1, 1))
+    x = quantized_input(g, [g.integer(1, 2), groups * depth, *g.integers(2, 3, 9)], g.pick(*BYTES))
+    step = scale(g, 1 / 500)
+    weights = g.weights([groups * depth, filters, *g.integers(2, 1, 4)], "int8", *SAFE_WEIGHTS)
+    bias = g.weights([groups * filters], "int32", -999, 999), np.asarray(x.parameters[0] * step)
+    y = g.ConvTranspose(
+        x.real(),
+        g.DequantizeLinear(weights, step),
+        g.DequantizeLinear(*bias) if g.chance() else None,
+        group=groups,
+        strides=g.integers(2, 1, 3),
+        pads=g.integers(4, 0, 1),
+    )
+    return x.like(clipped(g, y)).stored
+
+
+@case
 def qdq_matmul(g):
     m, n, k = matrix_sizes(g)
     x = quantized_input(g, [m, k], g.pick(*BYTES))
