@@ -37,9 +37,15 @@ static void describe(const rn_node *node, rn_text *text)
                    attrs->limit_passes ? " limit_passes" : "");
 }
 
+typedef struct {
+    float top, left, bottom, right;
+} box;
+
+/* For the ranking of a lane, and then the boxes that it takes. */
 static size_t scratch_bytes(const rn_node *node)
 {
-    return rn_wide_bytes(2 * rn_dim(node->in[SCORES], 2));
+    enum { WIDES_PER_BOX = (sizeof(rn_ranked) + sizeof(box)) / sizeof(rn_wide) };
+    return rn_wide_bytes(WIDES_PER_BOX * rn_dim(node->in[SCORES], 2));
 }
 
 static float lower(float a, float b)
@@ -52,21 +58,21 @@ static float higher(float a, float b)
     return a < b ? b : a;
 }
 
-static float shared_length(const float *a, const float *b, int axis)
+static box from_corners(const float *c)
 {
-    return lower(higher(a[axis], a[axis + 2]), higher(b[axis], b[axis + 2])) -
-           higher(lower(a[axis], a[axis + 2]), lower(b[axis], b[axis + 2]));
+    return (box){lower(c[0], c[2]), lower(c[1], c[3]), higher(c[0], c[2]), higher(c[1], c[3])};
 }
 
-static float area(const float *box)
+static float area(box a)
 {
-    return fabsf((box[2] - box[0]) * (box[3] - box[1]));
+    return (a.bottom - a.top) * (a.right - a.left);
 }
 
-static float overlap(const float *a, const float *b)
+static float overlap(box a, box b)
 {
-    float height = shared_length(a, b, 0), width = shared_length(a, b, 1);
-    if (height <= 0 || width <= 0)
+    float height = lower(a.bottom, b.bottom) - higher(a.top, b.top);
+    float width = lower(a.right, b.right) - higher(a.left, b.left);
+    if (lower(height, width) <= 0) /* as one test, this is nearly always true and so predictable */
         return 0;
     return height * width / (area(a) + area(b) - height * width);
 }
@@ -93,14 +99,17 @@ static void suppress_lane(const rn_node *node, const rn_call *call, int64_t lane
     int64_t first_box = lane / rn_dim(node->in[SCORES], 1) * rn_dim(node->in[SCORES], 2);
     int32_t *taken = (int32_t *)call->out[0] + lane * attrs->capacity, count = 0;
     rn_ranking ranking = rank_candidates(node, call, lane);
+    box *kept = (box *)(ranking.items + ranking.count);
     while (ranking.count > 0 && count < attrs->capacity) {
-        int64_t next = rn_ranking_next(&ranking);
+        int64_t position = rn_ranking_next(&ranking);
+        box next = from_corners(boxes + 4 * (first_box + position));
         bool dropped = false;
         for (int32_t i = 0; i < count && !dropped; i++)
-            dropped =
-                overlap(boxes + 4 * (first_box + next), boxes + 4 * (first_box + taken[i])) > limit;
-        if (!dropped)
-            taken[count++] = (int32_t)next;
+            dropped = overlap(next, kept[i]) > limit;
+        if (!dropped) {
+            kept[count] = next;
+            taken[count++] = (int32_t)position;
+        }
     }
     for (int64_t i = count; i < attrs->capacity; i++)
         taken[i] = -1;
