@@ -11,6 +11,7 @@
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
+#include "ops/cumulative.h"
 #include "ops/gather.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
@@ -22,6 +23,7 @@
 #include "ops/resize.h"
 #include "ops/scatter.h"
 #include "ops/softmax.h"
+#include "ops/sort.h"
 #include "plan/host.h"
 
 static const struct {
@@ -39,6 +41,8 @@ static const struct {
     {&rn_op_norm, rn_cpu_norm, true},
     {&rn_op_recurrent, rn_cpu_recurrent, true},
     {&rn_op_resize, rn_cpu_resize, true},
+    {&rn_op_sort, rn_cpu_sort, true},
+    {&rn_op_cumulative, rn_cpu_cumulative, true},
     {&rn_op_copy, rn_cpu_copy, false},
     {&rn_op_concat, rn_cpu_concat, false},
     {&rn_op_pad, rn_cpu_pad, false},

@@ -83,21 +83,17 @@ static void add_picks(rn_cpu_draft *d, const pick_state *s, int64_t outer)
 /* The operands of a gather or a scatter are its inputs, and then its output. */
 enum { SOURCE, INDICES, UPDATES };
 
-/* Leaves it to the reference kernel to describe an index that is out of range. */
+/* Checks the indices first, since a phase cannot fail. */
 static rn_status run_indexed(const rn_step *step, rn_queue *queue)
 {
     const rn_node *node = step->node;
-    const void *in[UPDATES + 1] = {0};
-    for (int i = 0; i < node->in_count; i++)
-        in[i] = rn_step_pointer(step, i);
-    void *out = rn_step_pointer(step, node->in_count);
     int axis = node->op == &rn_op_gather ? ((const rn_gather_attrs *)node->attrs)->axis : 0;
     int64_t extent = rn_dim(node->in[SOURCE], axis), count = rn_count(node->in[INDICES]);
     const void *indices = rn_step_pointer(step, INDICES);
     for (int64_t i = 0; i < count; i++) {
         int64_t position = position_at(indices, node->in[INDICES]->type == RN_I64, i);
         if (position < -extent || position >= extent)
-            return node->op->reference(node, &(rn_call){in, &out});
+            return rn_bad_index(position, extent);
     }
     return rn_cpu_run(step, queue);
 }
@@ -133,18 +129,27 @@ bool rn_cpu_gather(rn_cpu_draft *d)
     return true;
 }
 
+static void add_floats(float *sums, const float *terms, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        sums[i] += terms[i];
+}
+
 /* In order, since the last update of a row wins. */
-static void replace_rows(const void *state, const rn_cpu_range *range)
+static void update_rows(const void *state, const rn_cpu_range *range)
 {
     const pick_state s = *(const pick_state *)state;
     const void *positions = rn_cpu_at(range, s.positions);
     const char *updates = rn_cpu_at(range, UPDATES);
     char *out = rn_cpu_at(range, s.out);
+    bool adds = ((const rn_scatter_attrs *)range->step->node->attrs)->kind == RN_SCATTER_ADD;
     memcpy(out, rn_cpu_at(range, s.in), (size_t)(s.extent * s.row_bytes));
     for (int64_t i = 0; i < s.picks; i++, updates += s.row_bytes) {
         int64_t position = position_at(positions, s.wide, i);
         char *row = out + (position < 0 ? position + s.extent : position) * s.row_bytes;
-        if (s.row_bytes == RN_WORD)
+        if (adds)
+            add_floats((float *)row, (const float *)updates, s.row_bytes / RN_WORD);
+        else if (s.row_bytes == RN_WORD)
             memcpy(row, updates, RN_WORD);
         else
             memcpy(row, updates, (size_t)s.row_bytes);
@@ -155,14 +160,15 @@ bool rn_cpu_scatter(rn_cpu_draft *d)
 {
     const rn_node *node = d->node;
     rn_type type = node->out[0]->type;
-    if (((const rn_scatter_attrs *)node->attrs)->kind != RN_SCATTER_REPLACE ||
+    rn_scatter_kind kind = ((const rn_scatter_attrs *)node->attrs)->kind;
+    if (!(kind == RN_SCATTER_REPLACE || (kind == RN_SCATTER_ADD && type == RN_F32)) ||
         node->in[SOURCE]->type != type || node->in[UPDATES]->type != type)
         return false;
-    pick_state s = begin_indexed(d, "replace rows");
+    pick_state s = begin_indexed(d, "update rows");
     s.extent = rn_dim(node->out[0], 0);
     s.picks = rn_count(node->in[INDICES]);
     s.row_bytes = rn_dim(node->out[0], 1) * (int64_t)rn_type_size(type);
-    rn_cpu_phase(d, replace_rows, &s, sizeof s, 1, 0);
+    rn_cpu_phase(d, update_rows, &s, sizeof s, 1, 0);
     return true;
 }
 

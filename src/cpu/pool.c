@@ -1,4 +1,6 @@
-/* pool.c: pooling over one or two axes, a run of like windows at a time. */
+/* pool.c: pooling, a run of like windows at a time.
+ *
+ * A pass takes one or two axes. Windows are boxes, so more axes only need more passes. */
 #include "ops/pool.h"
 
 #include "cpu/drivers.h"
@@ -18,7 +20,7 @@ typedef struct {
     void (*kernel)(const rn_fold_job *job);
     bool mean;
     int64_t stride; /* along the last axis */
-    int64_t channels, inputs[2], outputs[2], dilations[2];
+    int64_t pixels, taps, channels, inputs[2], outputs[2], dilations[2];
     const reach *reaches[2];
 } pool_state;
 
@@ -63,6 +65,7 @@ static void count_alike(reach *reaches, int64_t count, int64_t stride)
 /* False if a window misses the input. An axis of -1 has one element. */
 static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
 {
+    enum { MAX_AXIS = 1 << 20 };
     static const reach single = {0, 1, 1, 1};
     const rn_pool_attrs *attrs = d->node->attrs;
     s->inputs[slot] = s->outputs[slot] = s->dilations[slot] = 1;
@@ -74,6 +77,8 @@ static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
     int64_t extent = s->inputs[slot] = rn_dim(d->node->in[0], k + 1);
     s->outputs[slot] = rn_dim(d->node->out[0], k + 1);
     s->dilations[slot] = rn_min_i64(axis->dilation, extent);
+    if (s->outputs[slot] > MAX_AXIS)
+        return false;
     reach *reaches = rn_draft_alloc(d->draft, (size_t)s->outputs[slot] * sizeof *reaches);
     if (!reaches)
         return false;
@@ -91,29 +96,60 @@ static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
     return true;
 }
 
+/* Plans the pass over `count` axes from `first` on. Later axes are still as long as the input's,
+ * and count as channels. */
+static bool measure_pass(rn_cpu_draft *d, pool_state *s, int first, int count)
+{
+    const rn_pool_attrs *attrs = d->node->attrs;
+    const rn_value *x = d->node->in[0];
+    int last = first + count - 1;
+    bool integer = !rn_type_is_float(x->type);
+    *s = (pool_state){.mean = attrs->kind == RN_POOL_MEAN,
+                      .pixels = rn_shape_product(&d->node->out[0]->shape, 0, last + 2),
+                      .channels = rn_shape_product(&x->shape, last + 2, x->shape.rank),
+                      .taps = attrs->window.axes[last].size *
+                              (count == 2 ? attrs->window.axes[first].size : 1)};
+    s->kernel =
+        d->kernels->fold_columns[integer][attrs->kind == RN_POOL_MAX ? RN_FOLD_MAX : RN_FOLD_SUM];
+    return (double)s->pixels * (double)s->channels <= (double)RN_MAX_ELEMENTS &&
+           measure_axis(d, s, 0, count == 2 ? first : -1) && measure_axis(d, s, 1, last);
+}
+
+/* Two axes share a pass where that saves a trip through memory. It does not pay for wide windows,
+ * whose rows would be combined again and again, nor for channels too few to fill a vector. */
+static int axes_in_pass(const rn_cpu_draft *d, int first)
+{
+    enum { MAX_JOINT_OVERLAP = 3 };
+    const rn_window *window = &((const rn_pool_attrs *)d->node->attrs)->window;
+    if (first != window->rank - 2 || rn_dim(d->node->in[0], -1) < d->kernels->lanes)
+        return 1;
+    const rn_window_axis *last = &window->axes[first + 1];
+    return rn_ceil_div(last->size, last->stride) <= MAX_JOINT_OVERLAP ? 2 : 1;
+}
+
 bool rn_cpu_pooling(rn_cpu_draft *d)
 {
-    enum { CYCLES_PER_WINDOW = 20, MAX_AXIS = 1 << 20 };
-    const rn_node *node = d->node;
-    const rn_pool_attrs *attrs = node->attrs;
-    int rank = attrs->window.rank;
-    pool_state s = {.mean = attrs->kind == RN_POOL_MEAN, .channels = rn_dim(node->in[0], -1)};
-    if (rank > 2 || rn_dim(node->out[0], 1) > MAX_AXIS || rn_dim(node->out[0], rank) > MAX_AXIS ||
-        !measure_axis(d, &s, 0, rank - 2) || !measure_axis(d, &s, 1, rank - 1))
-        return false;
+    enum { CYCLES_PER_WINDOW = 20 };
+    int rank = ((const rn_pool_attrs *)d->node->attrs)->window.rank, pass_count = 0;
+    pool_state passes[RN_MAX_SPATIAL];
+    for (int first = 0, count; first < rank; first += count) {
+        count = axes_in_pass(d, first);
+        if (!measure_pass(d, &passes[pass_count++], first, count))
+            return false;
+    }
 
     rn_cpu_begin(d, "fold windows");
-    bool integer = !rn_type_is_float(node->in[0]->type);
-    s.kernel =
-        d->kernels->fold_columns[integer][attrs->kind == RN_POOL_MAX ? RN_FOLD_MAX : RN_FOLD_SUM];
-    s.in = rn_cpu_read_words(d, node->in[0]);
+    int in = rn_cpu_read_words(d, d->node->in[0]);
     rn_cpu_result result = rn_cpu_declare_result(d);
-    s.out = result.words;
-    int64_t pixels = rn_count(node->out[0]) / s.channels;
-    double vectors = (double)rn_ceil_div(s.channels, d->kernels->lanes);
-    rn_cpu_phase(d, pool_rows, &s, sizeof s, pixels,
-                 (double)pixels *
-                     (CYCLES_PER_WINDOW + vectors * (double)rn_window_taps(&attrs->window)));
+    for (int i = 0; i < pass_count; i++) {
+        pool_state *s = &passes[i];
+        s->in = in;
+        in = s->out = i == pass_count - 1 ? result.words
+                                          : rn_cpu_scratch(d, s->pixels * s->channels * RN_WORD);
+        double vectors = (double)rn_ceil_div(s->channels, d->kernels->lanes);
+        rn_cpu_phase(d, pool_rows, s, sizeof *s, s->pixels,
+                     (double)s->pixels * (CYCLES_PER_WINDOW + vectors * (double)s->taps));
+    }
     rn_cpu_finish_result(d, result);
     return true;
 }

@@ -1,6 +1,8 @@
 /* gather.c: picks slices by index. */
 #include "ops/gather.h"
 
+#include <inttypes.h>
+
 #include "ops/rules.h"
 
 static void infer(rn_builder *b, rn_node *node)
@@ -31,6 +33,13 @@ static void describe(const rn_node *node, rn_text *text)
 {
     const rn_gather_attrs *attrs = node->attrs;
     rn_text_printf(text, "axis=%d batch_rank=%d", attrs->axis, attrs->batch_rank);
+}
+
+rn_status rn_bad_index(int64_t index, int64_t extent)
+{
+    return rn_fail(RN_ERR_ARGUMENT,
+                   "index %" PRId64 " is out of range for an axis of extent %" PRId64, index,
+                   extent);
 }
 
 static rn_status reference(const rn_node *node, const rn_call *call)

@@ -17,4 +17,7 @@ extern const rn_op rn_op_gather;
 
 rn_value *rn_gather(rn_builder *b, rn_value *x, rn_value *indices, int axis, int batch_rank);
 
+/* The failure of a run, for an index outside [-extent, extent). */
+rn_status rn_bad_index(int64_t index, int64_t extent);
+
 #endif

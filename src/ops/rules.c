@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "ops/gather.h"
+
 void rn_expect_inputs(rn_builder *b, const rn_node *node, int required, int count)
 {
     rn_require(b, node->own_count == count, "%s takes %d inputs, not %d", node->op->name, count,
@@ -88,9 +90,7 @@ rn_status rn_load_index(rn_type type, const void *indices, int64_t at, int64_t e
     int64_t index =
         type == RN_I32 ? ((const int32_t *)indices)[at] : ((const int64_t *)indices)[at];
     if (index < -extent || index >= extent)
-        return rn_fail(RN_ERR_ARGUMENT,
-                       "index %" PRId64 " is out of range for an axis of extent %" PRId64, index,
-                       extent);
+        return rn_bad_index(index, extent);
     *position = index < 0 ? index + extent : index;
     return RN_OK;
 }

@@ -4,6 +4,7 @@ for: against the oracle, with each instruction set, and bit for bit across threa
 import numpy as np
 import pytest
 from suite import CASES, compare
+from suite.elementwise import drawn_from
 from suite.graph import Graph
 
 import runnel
@@ -95,7 +96,23 @@ def byte_convolution(g):
     return g.ConvInteger(x, weights, np.uint8(3), np.uint8(250), pads=[1, 1, 1, 0])
 
 
+def long_top_k(g):
+    """Many ties, among them both zeros, and infinities."""
+    values = [*range(-999, 999), -0.0, np.inf, -np.inf]
+    x = g.input([3, g.integer(2000, 9000), g.pick(1, 2)], draw=drawn_from(values))
+    count = g.pick(1, 7, 300, x.shape[1])
+    return g.TopK(x, [count], axis=1, largest=g.integer(0, 1), outputs=2)[0]
+
+
+def volume_pool(g):
+    x = g.input([2, g.pick(1, 19), *g.integers(3, 9, 30)])
+    window = {"kernel_shape": g.integers(3, 2, 5), "strides": g.integers(3, 1, 2), "pads": [1] * 6}
+    return g.node(g.pick("MaxPool", "AveragePool"), x, **window)
+
+
 KERNELS = {
+    long_top_k: "select and merge",
+    volume_pool: "fold windows",
     inverted_residual: "gemm into depthwise",
     long_depthwise: "depthwise",
     many_tiles: "winograd 4x4",

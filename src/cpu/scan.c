@@ -1,0 +1,191 @@
+/* scan.c: sort and cumulative, which go through each line of [outer, length, inner] in order. */
+#include <string.h>
+
+#include "cpu/drivers.h"
+#include "ops/cumulative.h"
+#include "ops/sort.h"
+
+/* An item is a line. */
+typedef struct {
+    int in, out, positions;
+    int64_t lines, length, inner;
+    bool integer;
+    rn_cpu_private entries;
+    int64_t capacity; /* `entries` has room for twice as many */
+} scan_state;
+
+/* False unless the input and the first output are both float32 or both int32. */
+static bool measure_lines(const rn_node *node, int axis, scan_state *s)
+{
+    const rn_value *x = node->in[0];
+    s->length = rn_dim(x, axis);
+    s->lines = rn_count(x) / s->length;
+    s->inner = rn_shape_product(&x->shape, axis + 1, x->shape.rank);
+    s->integer = x->type == RN_I32;
+    return (s->integer || x->type == RN_F32) && node->out[0]->type == x->type;
+}
+
+/* Where a line starts in a tensor whose lines have `length` elements. */
+static int64_t line_start(const scan_state *s, int64_t line, int64_t length)
+{
+    return line / s->inner * length * s->inner + line % s->inner;
+}
+
+/* ---- Sorting ---- */
+
+/* A key in the upper half and a position in the lower, so that entries sort stably. */
+typedef uint64_t entry;
+enum { POSITION_BITS = 32 };
+
+/* Sorts as the word does, with NaN above everything and both zeros equal. */
+static uint32_t order_key(uint32_t word, bool integer)
+{
+    const uint32_t sign = 1u << 31, infinity = 0x7f800000, size = word & ~sign;
+    if (integer)
+        return word ^ sign;
+    uint32_t negative = -(word >> 31); /* a mask, since no processor can predict a sign */
+    return size > infinity ? UINT32_MAX : sign + ((size ^ negative) - negative);
+}
+
+static void merge(entry *out, const entry *in, int64_t middle, int64_t end)
+{
+    int64_t left = 0, right = middle;
+    while (left < middle && right < end) {
+        bool from_right = in[right] < in[left];
+        *out++ = from_right ? in[right] : in[left];
+        right += from_right, left += !from_right;
+    }
+    while (left < middle)
+        *out++ = in[left++];
+    while (right < end)
+        *out++ = in[right++];
+}
+
+/* `spare` has room for `count` entries too. */
+static void merge_sort(entry *entries, entry *spare, int64_t count)
+{
+    entry *from = entries, *to = spare;
+    for (int64_t run = 1; run < count; run *= 2) {
+        for (int64_t i = 0; i < count; i += 2 * run)
+            merge(to + i, from + i, rn_min_i64(run, count - i), rn_min_i64(2 * run, count - i));
+        entry *merged = to;
+        to = from, from = merged;
+    }
+    if (from != entries)
+        memcpy(entries, from, (size_t)count * sizeof *entries);
+}
+
+/* Leaves the first `keep` of a line in `entries`. Whenever those fill up, the worst are dropped,
+ * and the last one left is a bar that most of the remaining elements fail at a glance. */
+static void select_first(const scan_state *s, const rn_sort_attrs *attrs, const uint32_t *line,
+                         entry *entries)
+{
+    const uint32_t flip = attrs->descending ? UINT32_MAX : 0;
+    entry bar = UINT64_MAX;
+    int64_t count = 0;
+    for (int64_t i = 0; i < s->length; i++) {
+        uint32_t key = order_key(line[i * s->inner], s->integer) ^ flip;
+        entry next = (entry)key << POSITION_BITS | (entry)i;
+        if (next > bar)
+            continue;
+        if (count == s->capacity) {
+            merge_sort(entries, entries + s->capacity, count);
+            count = attrs->keep;
+            bar = entries[count - 1];
+        }
+        entries[count++] = next;
+    }
+    merge_sort(entries, entries + s->capacity, count);
+}
+
+static void sort_lines(const void *state, const rn_cpu_range *range)
+{
+    const scan_state s = *(const scan_state *)state;
+    const rn_sort_attrs *attrs = range->step->node->attrs;
+    uint32_t *values = rn_cpu_at(range, s.out), *positions = rn_cpu_at(range, s.positions);
+    entry *entries = rn_cpu_own(range, s.entries);
+    for (int64_t line = range->first; line < range->end; line++) {
+        const uint32_t *in = (uint32_t *)rn_cpu_at(range, s.in) + line_start(&s, line, s.length);
+        select_first(&s, attrs, in, entries);
+        int64_t at = line_start(&s, line, attrs->keep);
+        for (int64_t i = 0; i < attrs->keep; i++, at += s.inner) {
+            positions[at] = (uint32_t)entries[i];
+            values[at] = in[positions[at] * s.inner];
+        }
+    }
+}
+
+bool rn_cpu_sort(rn_cpu_draft *d)
+{
+    enum { CYCLES_PER_ELEMENT = 4, CYCLES_PER_KEPT = 200 };
+    const rn_sort_attrs *attrs = d->node->attrs;
+    scan_state s = {0};
+    if (!measure_lines(d->node, attrs->axis, &s) || attrs->keep == 0)
+        return false;
+    rn_cpu_begin(d, "select and merge");
+    s.in = rn_draft_read(d->draft, d->node->in[0]);
+    s.out = rn_draft_write(d->draft, d->node->out[0]);
+    s.positions = rn_draft_write(d->draft, d->node->out[1]);
+    s.capacity = rn_min_i64(2 * attrs->keep, s.length);
+    s.entries = rn_cpu_private_scratch(d, 2 * s.capacity * (int64_t)sizeof(entry));
+    rn_cpu_phase(d, sort_lines, &s, sizeof s, s.lines,
+                 (double)s.lines *
+                     (double)(s.length * CYCLES_PER_ELEMENT + attrs->keep * CYCLES_PER_KEPT));
+    return true;
+}
+
+/* ---- Running sums ---- */
+
+static void sum_floats(float *out, const float *in, int64_t count, int64_t step, bool exclusive)
+{
+    double total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double before = total;
+        total += in[i * step];
+        out[i * step] = (float)(exclusive ? before : total);
+    }
+}
+
+static void sum_integers(uint32_t *out, const uint32_t *in, int64_t count, int64_t step,
+                         bool exclusive)
+{
+    uint32_t total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t before = total;
+        total += in[i * step];
+        out[i * step] = exclusive ? before : total;
+    }
+}
+
+static void sum_lines(const void *state, const rn_cpu_range *range)
+{
+    const scan_state *s = state;
+    const rn_cumulative_attrs *attrs = range->step->node->attrs;
+    int64_t step = attrs->reverse ? -s->inner : s->inner;
+    int64_t first = attrs->reverse ? (s->length - 1) * s->inner : 0;
+    for (int64_t line = range->first; line < range->end; line++) {
+        int64_t offset = (line_start(s, line, s->length) + first) * RN_WORD;
+        const void *in = (const char *)rn_cpu_at(range, s->in) + offset;
+        void *out = (char *)rn_cpu_at(range, s->out) + offset;
+        if (s->integer)
+            sum_integers(out, in, s->length, step, attrs->exclusive);
+        else
+            sum_floats(out, in, s->length, step, attrs->exclusive);
+    }
+}
+
+bool rn_cpu_cumulative(rn_cpu_draft *d)
+{
+    /* With more lines side by side, the reference kernel wins: it takes them all at once. */
+    enum { MAX_INNER = 16, CYCLES_PER_ELEMENT = 4 };
+    const rn_cumulative_attrs *attrs = d->node->attrs;
+    scan_state s = {0};
+    if (!measure_lines(d->node, attrs->axis, &s) || attrs->product || s.inner > MAX_INNER)
+        return false;
+    rn_cpu_begin(d, "running sums");
+    s.in = rn_draft_read(d->draft, d->node->in[0]);
+    s.out = rn_draft_write(d->draft, d->node->out[0]);
+    rn_cpu_phase(d, sum_lines, &s, sizeof s, s.lines,
+                 (double)rn_count(d->node->in[0]) * CYCLES_PER_ELEMENT);
+    return true;
+}
