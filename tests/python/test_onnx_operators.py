@@ -45,6 +45,16 @@ def test_operator_matches_onnx_runtime(operator, chosen_device, request):
                 raise
 
 
+def test_a_real_signal_has_real_outer_bins(chosen_device):
+    """Vocoders take their phase, which the sign of a rounding error would flip."""
+    inputs = {"x": Draw("DFT", 17, 0).floats(50, 20, 1)}
+    node = helper.make_node("DFT", ["x"], ["y"], onesided=1)
+    model = make_model(make_graph([node], inputs, ["y"]), 17)
+    y = runnel.Session(model.SerializeToString(), chosen_device).run(inputs)["y"]
+    assert y[:, 1:-1].all()
+    assert not y[:, [0, -1], 1].any()
+
+
 def assert_matches_reference(node, inputs, opset, device):
     """For what ONNX Runtime lacks."""
     model = make_model(make_graph([node], inputs, node.output), opset)

@@ -12,16 +12,23 @@
 #include "ops/map.h"
 #include "ops/reshape.h"
 
+/* The bits are int32, which every device is quick with, so a shift must drop the sign's copies. */
+static rn_value *top_bits(rn_builder *b, rn_value *x, int count)
+{
+    return rn_with_scalar(b, RN_EXPR_AND, rn_with_scalar(b, RN_EXPR_SHR, x, 32 - count),
+                          (1 << count) - 1);
+}
+
 static rn_value *fold_down(rn_builder *b, rn_value *x, int bits)
 {
-    return rn_binary(b, RN_EXPR_XOR, x, rn_with_scalar(b, RN_EXPR_SHR, x, bits));
+    return rn_binary(b, RN_EXPR_XOR, x, top_bits(b, x, 32 - bits));
 }
 
 /* A permutation of 32-bit numbers in which each bit affects all: MurmurHash3's last step. */
 static rn_value *scramble(rn_builder *b, rn_value *x)
 {
-    x = rn_with_scalar(b, RN_EXPR_MUL, fold_down(b, x, 16), 0x85ebca6b);
-    x = rn_with_scalar(b, RN_EXPR_MUL, fold_down(b, x, 13), 0xc2b2ae35);
+    x = rn_with_scalar(b, RN_EXPR_MUL, fold_down(b, x, 16), (int32_t)0x85ebca6b);
+    x = rn_with_scalar(b, RN_EXPR_MUL, fold_down(b, x, 13), (int32_t)0xc2b2ae35);
     return fold_down(b, x, 16);
 }
 
@@ -30,15 +37,15 @@ static rn_value *draw(rn_builder *b, const rn_source_node *node, int64_t count)
 {
     enum { BITS = 24 }; /* that a float32 holds exactly */
     float seed = rn_attr_float(b, node, "seed", 0);
-    uint32_t seed_bits;
+    int32_t seed_bits;
     memcpy(&seed_bits, &seed, sizeof seed);
     rn_value *draws = rn_state_get(b, RN_ONNX_DRAWS_SLOT);
-    draws = draws ? rn_with_scalar(b, RN_EXPR_ADD, draws, 1) : rn_scalar_int(b, RN_U32, 1);
+    draws = draws ? rn_with_scalar(b, RN_EXPR_ADD, draws, 1) : rn_scalar_int(b, RN_I32, 1);
     rn_state_set(b, RN_ONNX_DRAWS_SLOT, draws);
 
     rn_value *key = rn_with_scalar(b, RN_EXPR_XOR, scramble(b, draws), seed_bits);
-    rn_value *bits = scramble(b, rn_add(b, scramble(b, rn_iota(b, RN_U32, count)), key));
-    rn_value *whole = rn_cast(b, rn_with_scalar(b, RN_EXPR_SHR, bits, 32 - BITS), RN_F32);
+    rn_value *bits = scramble(b, rn_add(b, scramble(b, rn_iota(b, RN_I32, count)), key));
+    rn_value *whole = rn_cast(b, top_bits(b, bits, BITS), RN_F32);
     return rn_with_scalar(b, RN_EXPR_MUL, rn_with_scalar(b, RN_EXPR_ADD, whole, 1),
                           1.0 / (1 << BITS));
 }

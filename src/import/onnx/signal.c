@@ -38,7 +38,13 @@ static rn_value *as_complex(rn_builder *b, rn_value *x, int64_t length)
 static rn_value *forward(rn_builder *b, rn_value *x, int64_t length, bool one_sided)
 {
     rn_value *y = rn_fft(b, as_complex(b, x, length), false);
-    return one_sided ? rn_slice(b, y, y->shape.rank - 2, 0, length / 2 + 1) : y;
+    int64_t bins = one_sided ? length / 2 + 1 : length;
+    y = rn_slice(b, y, y->shape.rank - 2, 0, bins);
+    if (rn_dim(x, -1) == 2 || length % 2 != 0)
+        return y;
+    /* A real signal's middle bin is real. Rounding noise there would flip its phase at random. */
+    rn_value *parts = rn_reshape(b, rn_iota(b, RN_I64, 2 * bins), RN_SHAPE(bins, 2));
+    return rn_onnx_keep_where(b, rn_with_scalar(b, RN_EXPR_NE, parts, (double)length + 1), y, 0);
 }
 
 /* The real signal of a one-sided spectrum, whose other side is its mirrored conjugate. */
