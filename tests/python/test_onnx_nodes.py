@@ -58,24 +58,11 @@ def failure_of(test):
     return None
 
 
-def narrow_casts_wrap():
-    """Older ml_dtypes wraps a float that is out of range, which ONNX leaves undefined."""
-    with np.errstate(invalid="ignore"):
-        return np.float32(9).astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)) != 0
-
-
-def has_undefined_result(name):
-    narrow_cast = name.startswith("cast") and any(
-        f"{source}_to_{sign}INT{bits}" in name
-        for source in ("FLOAT", "FLOAT16")
-        for sign in ("", "U")
-        for bits in (2, 4)
-    )
-    return narrow_cast and narrow_casts_wrap()
-
-
 def complaint(name, failure, is_listed_version):
-    refused, disputed = listed("refused").get(name), listed("disputed").get(name)
+    refused, disputed = (
+        listed("refused").get(name),
+        (listed("disputed") | listed("undefined")).get(name),
+    )
     if refused:
         as_listed = (
             isinstance(failure, runnel.Error) and failure.status == runnel.Status.UNSUPPORTED
@@ -85,7 +72,7 @@ def complaint(name, failure, is_listed_version):
     elif disputed and not isinstance(failure, runnel.Error):
         if not failure and is_listed_version and not disputed.get("in_older_versions"):
             return "is listed as disputed, but passes"
-    elif failure and not has_undefined_result(name):
+    elif failure:
         return f"is not listed, but gives: {failure}"
     return None
 
@@ -95,7 +82,9 @@ def test_node_tests_pass_or_are_listed(chosen_device):
     is_listed_version = onnx.__version__ == EXCEPTIONS["onnx"]
     complaints = {name: complaint(name, f, is_listed_version) for name, f in failures.items()}
     if is_listed_version:
-        missing = (listed("refused") | listed("disputed")).keys() - failures.keys()
+        missing = (
+            listed("refused") | listed("disputed") | listed("undefined")
+        ).keys() - failures.keys()
         complaints |= dict.fromkeys(missing, "is listed, but does not exist")
     report = [f"{name} {text}" for name, text in complaints.items() if text]
     assert not report, "\n".join(report)
@@ -117,6 +106,18 @@ def test_disputed_node_test_matches_onnx_runtime(name, chosen_device):
     names = [port.name for port in case.model.graph.input]
     inputs = dict(zip(names, case.data_sets[0][0], strict=True))
     assert_matches_peer(case.model, inputs, device=chosen_device)
+
+
+@pytest.mark.parametrize("narrow", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
+def test_undefined_casts_match_onnx_runtime(narrow, chosen_device):
+    x = np.arange(-20, 20, dtype=np.float32)
+    nodes = [
+        helper.make_node("Cast", ["x"], ["narrow"], to=narrow),
+        helper.make_node("Cast", ["narrow"], ["y"], to=onnx.TensorProto.FLOAT),
+    ]
+    assert_matches_peer(
+        make_model(make_graph(nodes, {"x": x}, ["y"]), 23), {"x": x}, device=chosen_device
+    )
 
 
 def test_backend_runs_a_lone_node():

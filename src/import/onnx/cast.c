@@ -29,20 +29,13 @@ static rn_value *to_e8m0(rn_builder *b, const rn_source_node *node, rn_value *x,
     return rn_reinterpret(b, rn_cast(b, code, RN_U8), RN_F8_E8M0, x->shape);
 }
 
-/* ONNX leaves a float that is out of range undefined. Its reference implementation gives 0. */
-static rn_value *to_narrow_integer(rn_builder *b, rn_value *x, rn_type type)
-{
-    rn_value *whole = rn_cast(b, x, RN_I32);
-    rn_value *in_range = rn_clamp(b, whole, (double)rn_type_min(type), (double)rn_type_max(type));
-    return rn_cast(b, rn_onnx_keep_where(b, rn_equal(b, whole, in_range), whole, 0), type);
-}
-
 rn_value *rn_onnx_convert(rn_builder *b, const rn_source_node *node, rn_value *x, rn_type type)
 {
     if (x->type == type)
         return x;
+    /* ONNX leaves a float that is out of range undefined. ONNX Runtime wraps it for these types. */
     if (rn_type_is_integer(type) && rn_type_bits(type) < 8 && rn_type_is_float(x->type))
-        return to_narrow_integer(b, x, type);
+        return rn_cast(b, rn_cast(b, x, RN_I32), type);
     if (!rn_type_is_float(type) || rn_type_bits(type) != 8)
         return rn_cast(b, x, type);
 
