@@ -7,6 +7,7 @@
 
 #include "base/table.h"
 #include "graph/edit.h"
+#include "graph/walk.h"
 #include "plan/stage.h"
 
 typedef struct {
@@ -36,6 +37,12 @@ typedef struct {
     rn_value **copies;
 } tracer;
 
+/* The first, if the value has several; NULL if it has none. */
+static const registration *find_register(const tracer *t, const rn_value *value)
+{
+    return rn_table_get(&t->registered, &value, sizeof value);
+}
+
 static void add_register(tracer *t, rn_value *value)
 {
     rn_builder *b = &t->lowering.b;
@@ -43,13 +50,14 @@ static void add_register(tracer *t, rn_value *value)
     *entry = (registration){value, t->registers.count};
     t->registers.items = rn_grow(b, t->registers.items, (size_t)t->registers.count, sizeof value);
     t->registers.items[t->registers.count++] = value;
-    rn_check(b, rn_table_put(&t->registered, &entry->value, sizeof entry->value, entry));
+    if (!find_register(t, value))
+        rn_check(b, rn_table_put(&t->registered, &entry->value, sizeof entry->value, entry));
 }
 
 /* The register of a value; one that has none becomes an output of the stage being cut. */
 static int export(tracer *t, rn_value *value)
 {
-    const registration *entry = rn_table_get(&t->registered, &value, sizeof value);
+    const registration *entry = find_register(t, value);
     if (entry)
         return entry->index;
     add_register(t, value);
@@ -69,31 +77,56 @@ static void *stage_array(tracer *t, int count, size_t size)
     return array;
 }
 
+typedef struct {
+    tracer *t;
+    rn_builder *b; /* of the stage's graph */
+    int *reads;    /* the register of each of its inputs */
+} extraction;
+
+/* An earlier register becomes an input when the walk first reaches it. A long unrolled loop leaves
+ * thousands of them, of which each stage reads a few. */
+static bool is_extracted(void *context, const rn_value *value)
+{
+    extraction *e = context;
+    rn_value **copy = &e->t->copies[value->id];
+    if (*copy || value->constant)
+        return true;
+    const registration *entry = find_register(e->t, value);
+    if (!entry || entry->index >= e->t->first_new)
+        return false;
+    int count = e->b->graph->input_count;
+    e->reads = rn_grow(e->b, e->reads, (size_t)count, sizeof(int));
+    e->reads[count] = entry->index;
+    *copy = rn_input(e->b, value->type, value->shape);
+    return true;
+}
+
+static rn_status extract_value(void *context, rn_value *value)
+{
+    const extraction *e = context;
+    rn_graph_import(e->b, value, e->t->copies);
+    return RN_OK;
+}
+
 /* Builds the stage's own graph: from the earlier registers to the new ones. */
 static void extract(rn_builder *b, void *context)
 {
     tracer *t = context;
     rn_graph *graph = b->graph;
-    rn_value *const *registers = t->registers.items;
-    for (int i = 0; i < t->first_new; i++)
-        if (!registers[i]->constant)
-            t->copies[registers[i]->id] = rn_new_value(b, registers[i]->type, registers[i]->shape);
-
+    extraction e = {t, b};
     graph->output_count = t->stage->output_count;
     graph->outputs = RN_NEW(b, rn_value *, graph->output_count);
-    for (int i = 0; i < graph->output_count; i++)
-        graph->outputs[i] = rn_graph_import(b, registers[t->first_new + i], t->copies);
+    for (int i = 0; i < graph->output_count; i++) {
+        const rn_value *value = t->registers.items[t->first_new + i];
+        rn_check(b, rn_walk(value, &(rn_visitor){is_extracted, extract_value, &e}, &graph->arena));
+        graph->outputs[i] = rn_graph_import(b, value, t->copies);
+    }
     rn_graph_tidy(b);
 
-    for (int i = 0; i < t->first_new; i++) {
-        rn_value *copy = t->copies[registers[i]->id];
-        if (registers[i]->constant || (copy->user_count == 0 && !copy->is_output))
-            continue;
-        graph->inputs = rn_grow(b, graph->inputs, (size_t)graph->input_count, sizeof copy);
-        t->stage->reads[graph->input_count] = i;
-        graph->inputs[graph->input_count++] = copy;
-    }
     t->stage->read_count = graph->input_count;
+    t->stage->reads =
+        rn_arena_copy(&t->stage->arena, e.reads, (size_t)graph->input_count * sizeof(int));
+    rn_check(b, t->stage->reads ? RN_OK : RN_ERR_MEMORY);
 }
 
 static void plan_stage(tracer *t)
@@ -102,7 +135,6 @@ static void plan_stage(tracer *t)
     t->copies = calloc((size_t)b->graph->value_count, sizeof(rn_value *));
     if (!t->copies)
         rn_reraise(b, rn_out_of_memory());
-    t->stage->reads = stage_array(t, t->first_new, sizeof(int));
     t->stage_graph.varies = b->graph->varies;
     rn_check(b, rn_build(&(rn_builder){.graph = &t->stage_graph}, extract, t));
     free(t->copies);
