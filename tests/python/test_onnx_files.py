@@ -193,6 +193,20 @@ def test_all_unknown_operators_are_named_at_once():
     assert caught.value.status == runnel.Status.UNSUPPORTED
 
 
+def test_a_map_is_refused_but_the_other_outputs_can_be_had():
+    model = unary_model("Abs")
+    model.graph.node.append(make_node("ZipMap", ["Abs"], ["map"], domain="ai.onnx.ml"))
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    scores = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    maps = helper.make_sequence_type_proto(helper.make_map_type_proto(TensorProto.INT64, scores))
+    model.graph.output.add(name="map", type=maps)
+    with pytest.raises(runnel.Error, match="ZipMap") as caught:
+        run(model, x=X)
+    assert caught.value.status == runnel.Status.UNSUPPORTED
+    session = runnel.Session(model.SerializeToString(), "cpu", outputs=["Abs"])
+    np.testing.assert_array_equal(session.run({"x": X})["Abs"], abs(X))
+
+
 def test_strings_matter_only_where_they_are_read():
     model = unary_model("Abs")
     model.graph.initializer.append(numpy_helper.from_array(np.array(["cat"], object), "label"))

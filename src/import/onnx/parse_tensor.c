@@ -268,7 +268,7 @@ const char *rn_onnx_parse_type(rn_onnx_parser *p, rn_bytes message, rn_port *por
         port->flags |= RN_PORT_OPTIONAL;
     if (unwrap(b, &message, TYPE_SEQUENCE))
         port->flags |= RN_PORT_SEQUENCE;
-    if (unwrap(b, &message, TYPE_MAP) || unwrap(b, &message, TYPE_SEQUENCE))
+    if (rn_proto_bytes(b, message, TYPE_MAP).data || unwrap(b, &message, TYPE_SEQUENCE))
         return "maps and nested sequences are not supported";
 
     rn_bytes tensor = rn_proto_bytes(b, message, TYPE_TENSOR);
