@@ -7,6 +7,9 @@
 /* Stages kept beyond those of the latest run. */
 #define SPARE_STAGES 64
 
+/* Stages kept for the other trips of a loop, at most. */
+#define MAX_TRIP_STAGES 4096
+
 rn_status rn_program_new(const rn_program_spec *spec, rn_program **out)
 {
     if (!(*out = calloc(1, sizeof **out)))
@@ -220,10 +223,19 @@ static void evict(rn_program *program)
     rn_stage_free(stage);
 }
 
+/* A body that slices by the trip's number has other stages on every trip, and needs them all again
+ * on the loop's next run. */
+static size_t stage_limit(const rn_program *program)
+{
+    int64_t trips = rn_min_i64(program->most_trips, MAX_TRIP_STAGES);
+    int64_t for_trips = rn_min_i64(trips * (int64_t)program->path_length, MAX_TRIP_STAGES);
+    return SPARE_STAGES + 2 * program->path_length + (size_t)for_trips;
+}
+
 static rn_status trace_and_trim(rn_program *program)
 {
     rn_status status = rn_program_trace(program);
-    size_t limit = SPARE_STAGES + 2 * program->path_length;
+    size_t limit = stage_limit(program);
     if (program->stage_count > limit)
         RN_TRY(rn_site_wait(rn_main_site(program->spec.engine)));
     while (program->stage_count > limit)

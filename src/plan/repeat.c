@@ -183,6 +183,7 @@ static rn_status make_trip(rn_repeat *repeat, rn_array *results, int64_t *go)
         repeat->arguments[i] = rn_tensor_argument(&repeat->arrays[i]);
 
     const rn_argument *out;
+    repeat->program->most_trips = rn_max_i64(repeat->program->most_trips, repeat->trip + 1);
     RN_TRY(rn_program_run(repeat->program, repeat->arguments, NULL, &out));
     for (int i = 0; i < rn_repeat_result_count(repeat); i++) {
         rn_block *block = &repeat->blocks[1 + i];

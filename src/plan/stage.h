@@ -38,6 +38,7 @@ struct rn_program {
     rn_stage *roots, *newest;
     size_t stage_count;
     uint64_t runs;
+    int64_t most_trips; /* for a loop's body: how many runs its longest loop has made */
 
     rn_array *registers;
     rn_block *blocks; /* the memory of each register that a stage writes */

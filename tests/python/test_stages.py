@@ -196,3 +196,12 @@ def test_on_the_host(name, each_device):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_on_a_gpu(name, gpu):
     compare(name, gpu, GPU_RUNS)
+
+
+def test_a_long_loop_keeps_the_plans_of_every_trip():
+    session = runnel.Session(build(GRAPHS["slice by the trip's number"]), device="cpu")
+    inputs = {"x": np.ones((300, WIDTH), np.float32), "n": np.array(300)}
+    session.run(inputs)
+    built = session.plan()["plans_built"]
+    session.run(inputs)
+    assert session.plan()["plans_built"] == built
