@@ -142,7 +142,7 @@ def _export(name: str, batch: int, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but far quicker
         torch.onnx.export(
-            build(name),
+            build(name).requires_grad_(),  # or attention takes a fused path that has no export
             (torch.from_numpy(example_input(name, batch)),),
             str(partial),
             input_names=["x"],
