@@ -28,6 +28,7 @@ typedef struct {
     /* PTX may be used in a variant that asks for it here: the compute capability, such as 90, or 0.
      * From 80 on there are mma.sync m16n8k16 and cp.async. */
     int ptx_level;
+    int dynamic_local_bytes; /* the most that such a variant may ask for with rn_launch_local */
 } rn_gpu_caps;
 
 typedef struct rn_driver rn_driver;
@@ -61,7 +62,7 @@ typedef struct rn_gpu_kernel rn_gpu_kernel;
 typedef struct {
     rn_gpu_kernel *kernel;
     uint32_t groups[3];
-    int group_size;
+    int group_size, local_bytes;
     const rn_span *operands;
     int operand_count;
     const int32_t *arguments; /* passed as one struct, after the operands */

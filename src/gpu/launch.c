@@ -19,6 +19,7 @@ void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const
     launch->step = rn_draft_step(draft, name);
     launch->status = RN_OK;
     launch->may_fault = false;
+    launch->local_bytes = 0;
 
     rn_recipe *recipe = &launch->recipe;
     memset(recipe, 0, offsetof(rn_recipe, definitions)); /* the arrays are large, and counted */
@@ -271,6 +272,7 @@ static rn_status end(rn_launch *launch, int64_t x, int64_t y, int64_t z)
     *task = (rn_gpu_task){.extents = {(uint32_t)x, (uint32_t)y, (uint32_t)z},
                           .rival = launch->step->state,
                           .may_fault = launch->may_fault,
+                          .local_bytes = launch->local_bytes,
                           .argument_count = recipe->argument_count};
     memcpy(task->arguments, launch->arguments, argument_bytes);
     launch->step->state = task;

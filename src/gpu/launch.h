@@ -24,6 +24,7 @@ typedef struct {
     rn_step *step;
     rn_status status;
     bool may_fault;
+    int local_bytes;
     int32_t arguments[RN_GPU_MAX_ARGUMENTS];
     rn_recipe recipe;
 } rn_launch;
@@ -94,6 +95,12 @@ void rn_launch_result(rn_launch *launch, const rn_node *node);
 
 /* Claims a producer, and declares all that its epilogue reads, for the INNER_ forms of FINISH. */
 void rn_launch_inner(rn_launch *launch, const rn_node *producer);
+
+/* Gives each group shared memory beyond its SHARED arrays, up to `dynamic_local_bytes`. */
+static inline void rn_launch_local(rn_launch *launch, int bytes)
+{
+    launch->local_bytes = bytes;
+}
 
 /* Declares `fault`, for REPORT_BAD_INDEX. It must be the last operand. */
 void rn_launch_fault(rn_launch *launch);

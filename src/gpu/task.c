@@ -12,6 +12,7 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
         .kernel = program->kernel,
         .groups = {task->extents[0], task->extents[1], task->extents[2]},
         .group_size = program->group_size,
+        .local_bytes = task->local_bytes,
         .operands = step->spans,
         .operand_count = step->operand_count,
         .arguments = task->arguments,

@@ -5,11 +5,12 @@
 #include "threads.h"
 
 #define MAX_BLOCK_SIZE 1024
+#define MAX_LOCAL_BYTES (227 << 10)
 
 typedef struct {
     void (*enter)(void **parameters);
     void **parameters;
-    unsigned block_size;
+    unsigned block_size, local_bytes;
 } simulated_launch;
 
 /* NULL, or the rule that the kernel broke. */

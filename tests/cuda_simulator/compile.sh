@@ -3,7 +3,7 @@
 set -eu
 {
     sed -zE -e 's/\basm( volatile)?\(/simulator::ptx(/g' \
-        -e 's/:+ *"memory"//g' \
+        -e 's/:+ *"memory"//g' -e 's/extern __shared__/extern/g' \
         -e 's/[:,]+\s*"[=+]?[fhlrn]"\(/, simulator::Operand(/g' "$1"
     echo 'extern "C" void enter(void **parameters) { simulator::call(KERNEL_NAME, parameters); }'
 } | g++ -x c++ -std=c++17 -O1 -w -shared -fPIC -nostdlib -march=native -ffp-contract=off \

@@ -15,6 +15,7 @@ extern "C" {
 #define __CUDA_ARCH__ 900
 #define threadIdx (simulated_self->thread)
 #define blockIdx (simulated_self->block)
+#define __cvta_generic_to_shared(p) ((char *)(p) - (char *)local_memory)
 #define __syncthreads simulated_barrier
 
 struct alignas(8) uint2 {
@@ -138,8 +139,12 @@ inline __attribute__((always_inline)) void ptx(const char *text, T... given)
         o[0].as<unsigned>() = transpose(o[1].as<unsigned>());
     else if (IS("ld.global.v4.u32 "))
         load(o);
-    else if (IS("prefetch."))
-        (void)*o[0].as<const volatile char *>();
+    else if (IS("cp.async.cg.shared.global "))
+        simulated_copy(o[0].as<unsigned>(), o[1].as<const void *>(), o[2].as<unsigned>());
+    else if (IS("cp.async.commit_group"))
+        simulated_end_copies();
+    else if (IS("cp.async.wait_group "))
+        simulated_await_copies(o[0].as<unsigned>());
     else if (IS("griddepcontrol.wait"))
         simulated_self->has_waited = 1;
     else if (*text && !IS("griddepcontrol.launch_dependents"))

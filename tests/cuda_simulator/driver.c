@@ -50,6 +50,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     static const int attributes[128] = {
         [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = MAX_BLOCK_SIZE,
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 << 10,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = MAX_LOCAL_BYTES,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1980000,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
         [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 2619000,
@@ -194,7 +195,7 @@ int cuFuncGetAttribute(int *value, int attribute, void *function)
 int cuLaunchKernelEx(const CUlaunchConfig *config, void (*function)(void **), void **parameters,
                      void **extra)
 {
-    simulated_launch launch = {function, parameters, config->blockDimX};
+    simulated_launch launch = {function, parameters, config->blockDimX, config->sharedMemBytes};
     unsigned across = config->gridDimX, down = config->gridDimY;
     for (unsigned i = 0; i < across * down * config->gridDimZ; i++) {
         simulated_index block = {i % across, i / across % down, i / across / down};
@@ -225,6 +226,7 @@ int cuStreamBeginCapture_v2(void *stream, int mode)
 ALIAS(cuMemFreeHost, cuMemFree_v2)
 ALIAS(cuMemcpyHtoDAsync_v2, cuMemcpyDtoDAsync_v2)
 ALIAS(cuMemcpyDtoHAsync_v2, cuMemcpyDtoDAsync_v2)
+ALIAS(cuFuncSetAttribute, succeed)
 ALIAS(cuInit, succeed)
 ALIAS(cuDeviceGet, succeed)
 ALIAS(cuDevicePrimaryCtxRetain, succeed)

@@ -3,23 +3,35 @@
  * Each warp runs as far as it can before the next one starts, so a missing barrier shows. */
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 #include <ucontext.h>
 
 #include "block.h"
 
 #define STACK_BYTES (64 << 10)
+#define COPY_BYTES 16
+#define MAX_COPIES 256
+#define UNWRITTEN 0xff /* makes NaN */
+#define GUARD_BYTES 4096
 
 typedef enum { READY, AT_GATHER, AT_BARRIER, ENDED } thread_state;
 
 typedef struct {
+    const void *from;
+    unsigned to, bytes, batch;
+} pending_copy;
+
+typedef struct {
     simulated_thread visible;
     thread_state state;
-    unsigned gathers;
+    unsigned gathers, batches, copies_started, copies_arrived;
+    pending_copy copies[MAX_COPIES];
     ucontext_t context;
     char stack[STACK_BYTES];
 } coroutine;
 
 simulated_thread *simulated_self;
+_Alignas(16) unsigned char local_memory[MAX_LOCAL_BYTES + GUARD_BYTES];
 
 static coroutine threads[MAX_BLOCK_SIZE];
 static ucontext_t scheduler;
@@ -51,6 +63,31 @@ const simulated_share *simulated_gather(simulated_share mine)
     return all;
 }
 
+void simulated_copy(unsigned to, const void *from, unsigned bytes)
+{
+    coroutine *self = (coroutine *)simulated_self;
+    memset(local_memory + to, UNWRITTEN, COPY_BYTES);
+    self->copies[self->copies_started++ % MAX_COPIES] =
+        (pending_copy){from, to, bytes, self->batches};
+}
+
+void simulated_end_copies(void)
+{
+    ((coroutine *)simulated_self)->batches++;
+}
+
+void simulated_await_copies(unsigned latest)
+{
+    coroutine *self = (coroutine *)simulated_self;
+    for (; self->copies_arrived < self->copies_started; self->copies_arrived++) {
+        const pending_copy *copy = &self->copies[self->copies_arrived % MAX_COPIES];
+        if (copy->batch + latest >= self->batches)
+            break;
+        memset(local_memory + copy->to, 0, COPY_BYTES);
+        memcpy(local_memory + copy->to, copy->from, copy->bytes);
+    }
+}
+
 static void run_thread(void)
 {
     running->enter(running->parameters);
@@ -78,7 +115,7 @@ static void start_thread(unsigned id, simulated_index block)
     coroutine *thread = &threads[id];
     thread->visible = (simulated_thread){.thread = {id}, .block = block};
     thread->state = READY;
-    thread->gathers = 0;
+    thread->gathers = thread->batches = thread->copies_started = thread->copies_arrived = 0;
     getcontext(&thread->context);
     thread->context.uc_stack = (stack_t){.ss_sp = thread->stack, .ss_size = STACK_BYTES};
     makecontext(&thread->context, run_thread, 0);
@@ -88,6 +125,7 @@ const char *simulate_block(const simulated_launch *launch, simulated_index block
 {
     unsigned size = launch->block_size, ended = 0;
     running = launch;
+    memset(local_memory, UNWRITTEN, launch->local_bytes + GUARD_BYTES);
     for (unsigned i = 0; i < size; i++)
         start_thread(i, block);
     while (ended == 0) {
@@ -100,6 +138,10 @@ const char *simulate_block(const simulated_launch *launch, simulated_index block
             if (threads[i].state == ENDED && !threads[i].visible.has_waited)
                 return "a thread ended without waiting for earlier launches";
         }
+    }
+    for (unsigned i = 0; i < GUARD_BYTES; i++) {
+        if (local_memory[launch->local_bytes + i] != UNWRITTEN)
+            return "a thread wrote beyond the shared memory that was asked for";
     }
     return ended == size ? NULL : "some threads ended while others were at a barrier";
 }

@@ -19,6 +19,12 @@ typedef struct {
 
 extern simulated_thread *simulated_self;
 
+/* cp.async: `bytes` of 16 come from memory and the rest are zero. A copy arrives as late as it may.
+ */
+void simulated_copy(unsigned to, const void *from, unsigned bytes);
+void simulated_end_copies(void);
+void simulated_await_copies(unsigned latest);
+
 /* Returns once all threads of the block have called it. */
 void simulated_barrier(void);
 

@@ -161,6 +161,12 @@ def expansion_and_mean(g):
     return g.GlobalAveragePool(expansion(g, g.integers(2, 2, 8)))
 
 
+@case("patch_window")
+def depthwise_alone(g):
+    x = image(g, g.pick(4, 24, 40), [g.pick(3, 14, g.free(9, 20)), g.integer(3, 20)], "float16")
+    return g.Relu(channels_last(g, depthwise(g, x)))
+
+
 @case("mma_attention")
 def cross_attention(g):
     heads, queries, keys = g.integer(1, 3), g.size(50), g.pick(5, 16, 70, 150)

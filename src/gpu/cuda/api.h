@@ -5,23 +5,25 @@
 
 #include "gpu/symbols.h"
 
-#define RN_CUDA_CONSTANTS(X)                                    \
-    X(CUDA_SUCCESS, 0)                                          \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                              \
-    X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)             \
-    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)       \
-    X(CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 13)                       \
-    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)             \
-    X(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 36)                \
-    X(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 37)          \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)         \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)         \
-    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)               \
-    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
-    X(CU_MEMORYTYPE_HOST, 1)                                    \
-    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                      \
-    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                   \
-    X(CU_STREAM_NON_BLOCKING, 1)                                \
+#define RN_CUDA_CONSTANTS(X)                                     \
+    X(CUDA_SUCCESS, 0)                                           \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
+    X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)              \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)        \
+    X(CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 13)                        \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
+    X(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 36)                 \
+    X(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 37)           \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
+    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
+    X(CU_MEMORYTYPE_HOST, 1)                                     \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
+    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                    \
+    X(CU_STREAM_NON_BLOCKING, 1)                                 \
     X(NVRTC_SUCCESS, 0)
 
 #ifndef RN_VENDOR_HEADERS
@@ -89,6 +91,7 @@ typedef struct {
     X(CUresult, cuModuleUnload, (CUmodule)) \
     X(CUresult, cuModuleGetFunction, (CUfunction *, CUmodule, const char *)) \
     X(CUresult, cuFuncGetAttribute, (int *, CUfunction_attribute, CUfunction)) \
+    X(CUresult, cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int)) \
     X(CUresult, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **))
 
 #define RN_NVRTC_SYMBOLS(X) \

@@ -230,6 +230,10 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
                     cuda->driver_version >= OVERLAP_DRIVER_VERSION;
     queue->follows_kernel = true;
 
+    if (dispatch->local_bytes > cuda->gpu.caps.local_bytes)
+        RN_TRY(CALL(cuda, cuFuncSetAttribute, dispatch->kernel->function,
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dispatch->local_bytes));
+
     CUlaunchConfig config = {
         .gridDimX = dispatch->groups[0],
         .gridDimY = dispatch->groups[1],
@@ -237,6 +241,7 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
         .blockDimX = (unsigned)dispatch->group_size,
         .blockDimY = 1,
         .blockDimZ = 1,
+        .sharedMemBytes = (unsigned)dispatch->local_bytes,
         .hStream = queue->stream,
         .attrs = &overlap,
         .numAttrs = overlaps,

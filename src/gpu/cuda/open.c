@@ -60,6 +60,8 @@ static rn_status describe(rn_cuda *cuda, int index)
         .max_group_size = attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
         .local_bytes = attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
         .vector_accumulators = VECTOR_ACCUMULATORS,
+        .dynamic_local_bytes =
+            attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
         .int64 = true,
         .exact_division = true,
         .ptx_level = 10 * attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +

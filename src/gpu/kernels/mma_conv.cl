@@ -35,13 +35,13 @@ FUNCTION void fetch_items(PARAMETERS, Fetched4 *fetched)
 
 KERNEL
 {
-    SHARED f32x4 sums[SUMS_FOURS];
+    f32x4 *sums = local_memory;
     BEGIN();
 
     Product product;
-    begin_product(ARGUMENTS, &product);
+    begin_product(ARGUMENTS, &product, sums);
     UNROLL
-    for (int r = 0; r < ROW_TILES; r++) {
+    for (int r = 0; r < OWN_ROWS; r++) {
         int row = min(ROW_GROUP * GROUP_ROWS + OWN_ROW(r), ROWS - 1);
         int line = QUOTIENT(row, OUT_W);
         product.pixels[r] = locate_pixel(ARGUMENTS, QUOTIENT(line, OUT_H), REMAINDER(line, OUT_H),

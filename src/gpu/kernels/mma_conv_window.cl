@@ -41,6 +41,7 @@ FUNCTION Tile own_tile(PARAMETERS)
 #define ROW_ACROSS(tile, row) min((tile).patch_left + REMAINDER(row, PATCH_W), OUT_W - 1)
 #define COLUMN_OF(four) (CHANNEL_GROUP * COLUMNS + min(FIRST_COLUMN + (four)*4, COLUMNS - 4))
 
+#if !IDENTITY_PRODUCT
 FUNCTION void fetch_patch(PARAMETERS, Tile tile, InnerFetched4 *fetched)
 {
     UNROLL
@@ -61,6 +62,7 @@ FUNCTION void finish_patch(const InnerFetched4 *fetched, f32x4 *sums)
             sums[SUMS_AT(row, four)] = INNER_APPLY4(fetched[i], total(sums, row, four));
     }
 }
+#endif
 
 #if WINDOW == WINDOW_WEIGHTED
 #define FILTER_FOURS ((WINDOW_TAPS + 1) * GROUP_FOURS) /* the bias follows the taps */
@@ -78,7 +80,6 @@ FUNCTION void load_filter(PARAMETERS, f32x4 *filter)
     }
 }
 #else
-#define FILTER_FOURS 1
 #define FILTER_AT(tap, four) SPLAT(f32, 1.0f / WINDOW_TAPS)
 #define START(four) SPLAT(f32, PADDING)
 #define PADDING (WINDOW == WINDOW_MAX ? -INFINITY : 0.0f)
@@ -139,26 +140,27 @@ FUNCTION void make_strip(PARAMETERS, Tile tile, const f32x4 *patch, const f32x4 
 
 KERNEL
 {
-    SHARED f32x4 sums[SUMS_FOURS];
-    SHARED f32x4 filter[FILTER_FOURS];
+    f32x4 *sums = local_memory, *filter = sums + SUMS_FOURS;
     BEGIN();
 
     Product product;
-    begin_product(ARGUMENTS, &product);
+    begin_product(ARGUMENTS, &product, sums);
     load_filter(ARGUMENTS, filter);
     Tile tile = own_tile(ARGUMENTS);
     UNROLL
-    for (int r = 0; r < ROW_TILES; r++) {
+    for (int r = 0; r < OWN_ROWS; r++) {
         product.pixels[r] = locate_pixel(ARGUMENTS, tile.image, ROW_DOWN(tile, OWN_ROW(r)),
                                          ROW_ACROSS(tile, OWN_ROW(r)));
     }
     WAIT_FOR_INPUTS();
 
     run_product(ARGUMENTS, &product, sums);
+#if !IDENTITY_PRODUCT
     InnerFetched4 fetched[PATCH_ITEMS];
     fetch_patch(ARGUMENTS, tile, fetched);
     BARRIER();
     finish_patch(fetched, sums);
+#endif
     BARRIER();
     for (int number = LOCAL_ID; number < STRIPS; number += GROUP_SIZE)
         make_strip(ARGUMENTS, tile, sums, filter, number);

@@ -1,5 +1,7 @@
 /* conv.c: plans products on the matrix unit, alone or with the window that reads them. */
 #include "ops/conv.h"
+#include <math.h>
+
 #include "gpu/embedded.h"
 #include "gpu/mma/mma.h"
 #include "gpu/mma/tiling.h"
@@ -28,6 +30,9 @@ static rn_status launch_tiling(rn_launch launch, const rn_mma_product *product,
     rn_launch_constant(&launch, "WARPS_ACROSS", tiling->warps_across);
     rn_launch_constant(&launch, "SPLIT", tiling->split);
     rn_launch_constant(&launch, "DEPTH", tiling->depth);
+    rn_launch_constant(&launch, "STAGED", tiling->staged);
+    rn_launch_constant(&launch, "RESIDENT", tiling->resident);
+    rn_launch_local(&launch, tiling->local_bytes);
     if (follower) {
         rn_launch_constant(&launch, "TILE_H", tiling->tile[0]);
         rn_launch_constant(&launch, "TILE_W", tiling->tile[1]);
@@ -122,33 +127,53 @@ static bool find_window(const rn_draft *draft, const rn_node *node, rn_window *w
     return !draft->graph->varies && find_reduction(node, window, kind);
 }
 
-static bool find_fusion(const rn_draft *draft, const rn_node *node, fusion *out)
+static bool find_follower(const rn_draft *draft, const rn_node *node, fusion *out)
 {
-    const rn_value *between = node->in[0];
+    int rank = node->in[0]->shape.rank - 2;
     rn_window window;
-    if (!rn_used_once(between) || !rn_mma_takes(draft, between) ||
-        !rn_mma_describe(draft, rn_made_by(between, &rn_op_conv), &out->product) ||
-        out->product.columns % 4 != 0 || !find_window(draft, node, &window, &out->kind) ||
-        rn_window_taps(&window) > MAX_WINDOW_TAPS)
+    if (rank < 1 || rank > 2 || !rn_mma_takes(draft, node->in[0]) ||
+        !find_window(draft, node, &window, &out->kind) || rn_window_taps(&window) > MAX_WINDOW_TAPS)
         return false;
 
     rn_window_as_image(&window, out->follower.axes);
-    out->follower.outputs[0] = window.rank == 2 ? rn_dim(node->out[0], 1) : 1;
+    out->follower.outputs[0] = rank == 2 ? rn_dim(node->out[0], 1) : 1;
     out->follower.outputs[1] = rn_dim(node->out[0], -2);
     return out->follower.axes[0].dilation == 1 && out->follower.axes[1].dilation == 1;
 }
 
-/* Patches overlap, so a product with a long sum is better off alone. */
+/* The estimate for the best tiling; infinite if there is none. */
+static double nanoseconds(const rn_draft *draft, const rn_mma_product *product,
+                          const rn_follower *follower)
+{
+    rn_tiling best;
+    bool possible = (!follower || product->columns % 4 == 0) &&
+                    rn_choose_tilings(draft, product, follower, &best, 1) > 0;
+    return possible ? best.nanoseconds : INFINITY;
+}
+
+/* Takes the conv before the window along, unless its sum is so long that the overlap of patches
+ * would cost more than a kernel. Of windows on their own, only a depthwise conv gains by a patch.
+ */
+static bool find_fusion(const rn_draft *draft, const rn_node *node, fusion *out)
+{
+    if (!find_follower(draft, node, out))
+        return false;
+    rn_value *between = node->in[0];
+    rn_mma_product identity = rn_mma_identity(between);
+    double alone = nanoseconds(draft, &identity, &out->follower);
+    if (rn_used_once(between) &&
+        rn_mma_describe(draft, rn_made_by(between, &rn_op_conv), &out->product) &&
+        nanoseconds(draft, &out->product, &out->follower) <
+            nanoseconds(draft, &out->product, NULL) + alone)
+        return true;
+    out->product = identity;
+    return out->kind == WINDOW_WEIGHTED && isfinite(alone);
+}
+
 static bool suits_fusion(const rn_draft *draft, const rn_node *node)
 {
     fusion f;
-    rn_tiling fused, alone;
-    if (!find_fusion(draft, node, &f) ||
-        !rn_choose_tilings(draft, &f.product, &f.follower, &fused, 1))
-        return false;
-    rn_choose_tilings(draft, &f.product, NULL, &alone, 1);
-    return fused.nanoseconds <
-           alone.nanoseconds + rn_follower_nanoseconds(draft, &f.product, &f.follower);
+    return find_fusion(draft, node, &f);
 }
 
 /* As floats, [taps, channels], and then the bias. */
@@ -185,7 +210,8 @@ static rn_status plan_fusion(rn_draft *draft, const rn_node *node)
     fusion f;
     find_fusion(draft, node, &f);
     rn_launch launch;
-    rn_launch_begin(&launch, draft, "mma_conv_window", rn_kernel_mma_conv_window);
+    rn_launch_begin(&launch, draft, f.product.part_count > 0 ? "mma_conv_window" : "patch_window",
+                    rn_kernel_mma_conv_window);
     rn_mma_declare(&launch, &f.product);
     rn_launch_constant(&launch, "WINDOW", f.kind);
     for (int k = 0; k < 2; k++) {
@@ -197,7 +223,8 @@ static rn_status plan_fusion(rn_draft *draft, const rn_node *node)
     }
     if (f.kind == WINDOW_WEIGHTED)
         declare_filter(&launch, node);
-    rn_launch_inner(&launch, node->in[0]->producer);
+    if (f.product.part_count > 0)
+        rn_launch_inner(&launch, node->in[0]->producer);
     rn_launch_result(&launch, node);
     return launch_tilings(&launch, &f.product, &f.follower);
 }

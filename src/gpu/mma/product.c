@@ -112,6 +112,22 @@ bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product 
     return node->op == &rn_op_conv ? describe_conv(node, out) : describe_matmul(node, out);
 }
 
+rn_mma_product rn_mma_identity(rn_value *image)
+{
+    int64_t height = image->shape.rank == 4 ? rn_dim(image, 1) : 1;
+    int64_t width = rn_dim(image, -2), columns = rn_dim(image, -1);
+    return (rn_mma_product){
+        .x = image,
+        .image_stride = height * width * columns,
+        .channel_stride = 1,
+        .images = rn_dim(image, 0),
+        .axes = {{one_tap, height, height, width * columns}, {one_tap, width, width, columns}},
+        .groups = 1,
+        .channels = 1,
+        .columns = columns,
+    };
+}
+
 bool rn_mma_join(rn_mma_product *product, const rn_mma_product *other)
 {
     bool same_rows = product->x == other->x && product->start == other->start &&
@@ -268,5 +284,7 @@ void rn_mma_declare(rn_launch *launch, const rn_mma_product *product)
     declare_axis(launch, &product->axes[0], false);
     declare_axis(launch, &product->axes[1], true);
     rn_launch_read(launch, "x", product->x);
-    declare_weights(launch, product);
+    rn_launch_constant(launch, "IDENTITY_PRODUCT", product->part_count == 0);
+    if (product->part_count > 0)
+        declare_weights(launch, product);
 }

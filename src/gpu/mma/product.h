@@ -40,7 +40,7 @@ typedef struct {
     int64_t groups, channels, columns; /* the last two are for each group */
 
     rn_mma_part parts[RN_MMA_MAX_PARTS];
-    int part_count;
+    int part_count; /* 0 for the identity */
 } rn_mma_product;
 
 /* Whether this session lets the matrix unit round `value` to halves. */
@@ -48,6 +48,9 @@ bool rn_mma_takes(const rn_draft *draft, const rn_value *value);
 
 /* False unless `node`, which may be NULL, is a product that the matrix unit can and may run. */
 bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product *out);
+
+/* The product that leaves a dense image [N, (H,) W, C] as it is. */
+rn_mma_product rn_mma_identity(rn_value *image);
 
 /* Adds the columns of `other`, if both are matmuls that read the same. */
 bool rn_mma_join(rn_mma_product *product, const rn_mma_product *other);

@@ -3,18 +3,14 @@
 
 #include <math.h>
 
+#include "gpu/mma/cost.h"
 #include "gpu/variant.h"
 
 #define MAX_WARPS 18
 #define MAX_COLUMN_TILES 4
 #define MAX_TILE_SIDE 16
 #define MAX_STRIP 4
-
-/* The same from compute capability 8.0 on, or else the lesser figure. */
-#define UNIT_REGISTERS 65536
-#define UNIT_WARPS 48
-#define THREAD_REGISTERS 255
-#define SCHEDULERS 4
+#define MAX_LOCAL_BYTES (112 << 10) /* so that two groups fit in a unit */
 
 typedef struct {
     const rn_gpu_caps *caps;
@@ -37,76 +33,11 @@ int64_t rn_tiling_groups(const rn_tiling *tiling, const rn_mma_product *product,
     return row_groups * rn_ceil_div(product->columns, rn_tiling_columns(tiling));
 }
 
-/* ---- Resources ---- */
-
-static int shared_bytes(const search *s, const rn_tiling *t)
-{
-    int64_t filter_rows = s->followed ? s->follower.axes[0].size * s->follower.axes[1].size + 1 : 0;
-    int64_t floats = t->split * rn_tiling_rows(t) * (rn_tiling_columns(t) + 4) +
-                     filter_rows * rn_tiling_columns(t);
-    return (int)(floats * (int64_t)sizeof(float));
-}
-
-static int fixed_registers(const rn_tiling *t)
-{
-    return 20 + 3 * t->row_tiles + 4 * t->row_tiles * t->column_tiles;
-}
-
-static int step_registers(const search *s, const rn_tiling *t)
-{
-    bool wide = s->product.gathers || s->product.x->type != RN_F16;
-    return 8 * t->column_tiles + (wide ? 8 : 4) * t->row_tiles;
-}
-
-/* ---- Cost ---- */
-
-static double estimate(const search *s, const rn_tiling *t)
-{
-    const rn_mma_product *p = &s->product;
-    int64_t groups = p->groups * rn_tiling_groups(t, p, s->followed ? &s->follower : NULL);
-    double per_unit = (double)rn_ceil_div(groups, s->caps->compute_units);
-    int warps = rn_tiling_warps(t);
-    int registers = fixed_registers(t) + t->depth * step_registers(s, t);
-    double resident = fmin(UNIT_REGISTERS / (registers * warps * RN_WARP_SIZE), 64 / warps);
-    resident = fmin(resident, 200000 / shared_bytes(s, t));
-    double waves = fmax(1, per_unit / resident);
-    double steps = (double)rn_ceil_div(rn_mma_steps(p), t->split);
-    double rounds = ceil(steps / t->depth);
-    double late = waves > 1 ? 1 : 1 - 0.8 / rounds;
-    double loads = t->row_tiles * (p->gathers ? 8 : 1);
-    double unit_steps = per_unit * warps * rounds * t->depth;
-    double outputs = rn_tiling_rows(t) * rn_tiling_columns(t);
-    double l2 = per_unit * (double)rn_mma_steps(p) * 64 *
-                (rn_tiling_rows(t) * (rn_mma_taps(p) > 1 ? 0.5 : 1) + late * rn_tiling_columns(t));
-    double cycles =
-        waves * (400 + 250 * rounds + steps * (t->row_tiles * t->column_tiles * 12 + loads * 10) +
-                 outputs / warps * (0.5 + t->split * 0.05));
-    cycles += l2 / 80 + unit_steps * (loads * 4 + late * t->column_tiles * 4 +
-                                      t->row_tiles * t->column_tiles * 2);
-    cycles += per_unit * outputs * (t->split * 0.06 + 0.1);
-    if (s->followed) {
-        double taps = (double)(s->follower.axes[0].size * s->follower.axes[1].size);
-        double strips = ceil((double)t->tile[0] / t->strip) * t->tile[1] * rn_tiling_columns(t) / 4;
-        cycles += waves * ceil(strips / warps / 32) * (100 + taps * t->strip * 12) +
-                  per_unit * strips * taps * (t->strip + 1) * 0.1;
-    }
-    return 700 + cycles / 1.75;
-}
-
-double rn_follower_nanoseconds(const rn_draft *draft, const rn_mma_product *product,
-                               const rn_follower *follower)
-{
-    (void)follower;
-    double elements = (double)(rn_size_class(draft, product->images * rn_mma_pixels(product)) *
-                               product->groups * product->columns);
-    return 1500 + elements * 4 / 2000;
-}
-
-/* ---- Search ---- */
-
 static void offer(search *s, rn_tiling t)
 {
-    t.nanoseconds = estimate(s, &t);
+    rn_assess_tiling(s->caps, &s->product, s->followed ? &s->follower : NULL, &t);
+    if (t.local_bytes > rn_min_i64(s->caps->dynamic_local_bytes, MAX_LOCAL_BYTES))
+        return;
     int at = s->count;
     if (s->count < s->capacity)
         s->count++;
@@ -127,14 +58,29 @@ static int even_part(int64_t count, int64_t limit)
 static void try_depths(search *s, rn_tiling t, int64_t warp_steps)
 {
     static const int budgets[] = {64, 96, 128, 192};
-    int warps = (int)rn_round_up(rn_tiling_warps(&t), SCHEDULERS);
-    int limit = UNIT_REGISTERS / (warps * RN_WARP_SIZE);
+    int limit = rn_register_limit(&t);
     for (size_t i = 0; i < RN_COUNT_OF(budgets); i++) {
-        int fitting =
-            ((int)rn_min_i64(budgets[i], limit) - fixed_registers(&t)) / step_registers(s, &t);
+        int fitting = ((int)rn_min_i64(budgets[i], limit) - rn_fixed_registers(&t)) /
+                      rn_step_registers(&t, &s->product);
         if (fitting < 1 || even_part(warp_steps, fitting) == t.depth)
             continue;
         t.depth = even_part(warp_steps, fitting);
+        offer(s, t);
+    }
+}
+
+static void try_stages(search *s, rn_tiling t, int64_t warp_steps)
+{
+    static const int depths[] = {3, 4, 6, 9};
+    bool shares_evenly =
+        t.row_tiles % t.warps_across == 0 && 2 * t.column_tiles % t.warps_down == 0;
+    int registers = rn_fixed_registers(&t) + rn_step_registers(&t, &s->product);
+    if (s->followed || s->product.gathers || s->product.x->type != RN_F16 || !shares_evenly ||
+        t.warps_down * t.warps_across == 1 || registers > rn_register_limit(&t))
+        return;
+    t.staged = true;
+    for (size_t i = 0; i < RN_COUNT_OF(depths) && depths[i] <= warp_steps + 1; i++) {
+        t.depth = depths[i];
         offer(s, t);
     }
 }
@@ -143,12 +89,12 @@ static void try_splits(search *s, rn_tiling t)
 {
     int64_t steps = rn_mma_steps(&s->product);
     for (t.split = 1; rn_tiling_warps(&t) <= MAX_WARPS && t.split <= steps; t.split++) {
-        if (shared_bytes(s, &t) > s->caps->local_bytes)
-            break;
         int64_t warp_steps = rn_ceil_div(steps, t.split);
         bool round = steps % t.split == 0 || (t.split & (t.split - 1)) == 0;
-        if (round && rn_ceil_div(steps, warp_steps) == t.split)
-            try_depths(s, t, warp_steps);
+        if (!round || rn_ceil_div(steps, warp_steps) != t.split)
+            continue;
+        try_depths(s, t, warp_steps);
+        try_stages(s, t, warp_steps);
     }
 }
 

@@ -13,8 +13,12 @@ typedef struct {
 /* kernels/mma_product.clh and mma_conv_window.cl say what these mean. */
 typedef struct {
     int row_tiles, column_tiles, warps_down, warps_across, split, depth;
+    bool staged;
     int tile[2], patch[2], strip; /* only with a follower */
-    double nanoseconds;           /* an estimate */
+
+    int local_bytes;
+    int resident;       /* groups that should fit on a unit together */
+    double nanoseconds; /* an estimate */
 } rn_tiling;
 
 #define RN_MAX_TILINGS 24
@@ -23,10 +27,6 @@ typedef struct {
  * one if `follower` is NULL. Where shapes vary, the result depends only on their size class. */
 int rn_choose_tilings(const rn_draft *draft, const rn_mma_product *product,
                       const rn_follower *follower, rn_tiling *best, int capacity);
-
-/* An estimate for the follower as a kernel of its own. */
-double rn_follower_nanoseconds(const rn_draft *draft, const rn_mma_product *product,
-                               const rn_follower *follower);
 
 static inline int rn_tiling_rows(const rn_tiling *tiling)
 {
