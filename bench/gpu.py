@@ -36,7 +36,13 @@ from numpy.typing import NDArray
 import runnel
 
 # The least speed-up over the peer, by workload and batch.
-TARGETS = {("mobilenet_v2", 1): 2.7, ("resnet50", 1): 2.3, ("bert_base", 1): 1.5}
+TARGETS = {
+    ("mobilenet_v2", 1): 2.7,
+    ("resnet50", 1): 2.3,
+    ("bert_base", 1): 1.5,
+    ("mobilenet_v2", 64): 1.3,
+    ("resnet50", 64): 1.3,
+}
 
 MAX_ERROR = 1e-2  # relative to the norm of the float32 result
 ROUNDS = 10
@@ -152,6 +158,9 @@ def measure(
         with turn:
             on_device = medians_us([engine.on_device for engine, _ in engines.values()])
             on_host = medians_us([engine.host_to_host for engine, _ in engines.values()])
+    except Exception as failure:
+        # Some of PyTorch's exceptions cannot be unpickled, which would fail every workload.
+        raise RuntimeError(f"{type(failure).__name__}: {failure}") from None
     finally:
         ready.wait()  # freeing device memory would disturb the workload being timed
     return {

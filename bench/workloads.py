@@ -139,7 +139,7 @@ def _export(name: str, batch: int, path: Path) -> None:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}.partial")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but far quicker
         torch.onnx.export(
             build(name).requires_grad_(),  # or attention takes a fused path that has no export

@@ -5,6 +5,7 @@ there is one, and on tests/cuda_simulator. Each case names the kernels that must
 """
 
 import math
+import os
 import shutil
 
 import numpy as np
@@ -27,6 +28,10 @@ def case(*kernels):
         return function
 
     return register
+
+
+def is_simulated():
+    return "SIMULATOR_FOLDER" in os.environ
 
 
 # ---- Layers ----
@@ -115,6 +120,14 @@ def groups(g):
 def long_sum(g):
     x = image(g, g.pick(200, 256, 544), g.integers(2, 2, 5), "float16")
     return channels_last(g, conv(g, x, g.pick(16, 40), [3, 3], pads=[1] * 4))
+
+
+@case("mma_conv")
+def many_rows(g):
+    """Enough to keep the device busy, so that operands are staged."""
+    side = 22 if is_simulated() else 160
+    x = image(g, g.pick(64, 72), [side, side + g.integer(0, 5)], "float16")
+    return channels_last(g, conv(g, x, g.pick(120, 128), [2, 2], pads=[1, 0, 0, 1]))
 
 
 @case("mma_conv")
@@ -217,7 +230,7 @@ def problem_of(name, seed, device, **options):
     model = graph.model().SerializeToString()
     reference = runnel.Session(model, device="reference")
     session = runnel.Session(model, device=device, precision="f16", strict=True, **options)
-    for inputs in graph.runs(repeats=3 if "Simulator" not in description_of(device) else 1):
+    for inputs in graph.runs(repeats=1 if is_simulated() else 3):
         results = session.run(inputs)
         kernels = tuple(step["kernel"] for step in session.plan()["steps"])
         if kernels != KERNELS[name]:
@@ -226,10 +239,6 @@ def problem_of(name, seed, device, **options):
             if problem := compare.difference(results[output], want, half=True):
                 return f"{output} {problem}\n{graph}"
     return None
-
-
-def description_of(device):
-    return next(d["description"] for d in runnel.devices() if d["name"].startswith(device))
 
 
 def pytest_generate_tests(metafunc):
