@@ -26,6 +26,8 @@ static void close_device(rn_device *device)
 {
     rn_gpu *gpu = (rn_gpu *)device;
     rn_programs_free(gpu);
+    rn_table_free(&gpu->choices);
+    rn_arena_free(&gpu->choice_memory);
     rn_text_free(&gpu->cache_folder);
     rn_mutex_destroy(&gpu->lock);
     gpu->driver->close(gpu);

@@ -44,8 +44,10 @@ typedef struct {
     rn_hash compiler;     /* everything but the source that a binary depends on */
 
     /* The shared layer's own. */
-    rn_mutex lock; /* guards `programs` */
+    rn_mutex lock; /* guards `programs` and the choices */
     rn_table programs;
+    rn_table choices; /* of tilings, for size classes; they live in `choice_memory` */
+    rn_arena choice_memory;
     rn_text cache_folder; /* empty for none */
 } rn_gpu;
 

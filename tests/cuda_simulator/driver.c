@@ -1,5 +1,6 @@
 /* driver.c: stands in for libcuda and NVRTC, so that kernels written in PTX are tested without a
- * card. It claims to be an H100, compiles with compile.sh, and does all work at once on the host.
+ * card. It claims to be a Hopper with few multiprocessors, which small cases can fill, compiles
+ * with compile.sh, and does all work at once on the host.
  *
  * SIMULATOR_SOURCES is this folder, and SIMULATOR_FOLDER one in which it leaves each kernel. */
 #define _GNU_SOURCE
@@ -52,7 +53,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 << 10,
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = MAX_LOCAL_BYTES,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1980000,
-        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 4,
         [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 2619000,
         [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,

@@ -131,6 +131,11 @@ def many_rows(g):
 
 
 @case("mma_conv")
+def short_sum(g):
+    return dense(g, g.input([g.integer(2, 8), 64], "float16"), 12)
+
+
+@case("mma_conv")
 def classifier(g):
     terms, classes = g.pick(72, 1280), g.pick(10, 100)
     weights = g.factor([classes, terms], "float32", terms, constant=1)
@@ -138,9 +143,10 @@ def classifier(g):
 
 
 @case("mma_conv")
-def permuted_rows(g):
-    x = g.input([*g.integers(3, 2, 7), g.pick(16, 40)], "float16")
-    return dense(g, g.Transpose(x, perm=[*g.shuffled(range(3)), 3]), g.pick(8, 52))
+def strided_rows(g):
+    x = g.input([*g.integers(3, 4, 9), g.pick(16, 40)], "float16")
+    rows = g.Slice(x, [1, 0, 1], [9, 9, 9], [0, 1, 2], g.integers(3, 1, 3))
+    return dense(g, rows, g.pick(8, 52))
 
 
 @case("mma_conv")
@@ -157,7 +163,8 @@ def expansion_and_depthwise(g):
 
 @case("mma_conv_window")
 def expansion_of_free_extents(g):
-    return channels_last(g, depthwise(g, expansion(g, [g.free(14, 4, 20), g.free(9, 10, 3)])))
+    x = g.Transpose(g.input([1, g.free(14, 4, 20), g.free(9, 10, 3), 8]), perm=[0, 3, 1, 2])
+    return channels_last(g, depthwise(g, g.Relu(conv(g, x, 20, [1, 1]))))
 
 
 @case("mma_conv_window")
@@ -228,7 +235,7 @@ def problem_of(name, seed, device, **options):
     """What is wrong with the case on this device, or None."""
     graph = Graph(name, seed, CASES)
     model = graph.model().SerializeToString()
-    reference = runnel.Session(model, device="reference")
+    reference = runnel.Session(model, device="cpu" if name == "many_rows" else "reference")
     session = runnel.Session(model, device=device, precision="f16", strict=True, **options)
     for inputs in graph.runs(repeats=1 if is_simulated() else 3):
         results = session.run(inputs)
@@ -257,10 +264,15 @@ def card():
 
 
 @pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("simulator")
+
+
+@pytest.fixture(scope="module")
+def simulated(folder):
     if not shutil.which("g++"):
         pytest.skip("the simulator needs g++")
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
+    with simulator.start(folder) as process:
         yield process
 
 
@@ -272,3 +284,26 @@ def test_on_card(card, name, seed):
 @pytest.mark.parametrize("name", CASES)
 def test_on_simulator(simulated, name, seed):
     assert not (problem := simulated.submit(problem_of, name, seed, "cuda").result()), problem
+
+
+def test_many_rows_are_staged(simulated, folder):
+    assert not simulated.submit(problem_of, "many_rows", 0, "cuda").result()
+    assert any("#define STAGED 1" in source.read_text() for source in folder.glob("*.cu"))
+
+
+def compilations_with_tuning(cache_dir):
+    graph = Graph("short_sum", 0, CASES)
+    options = {"device": "cuda", "precision": "f16", "tune": True, "cache_dir": cache_dir}
+    session = runnel.Session(graph.model().SerializeToString(), **options)
+    session.run(next(graph.runs()))
+    return session.plan()["kernels_compiled"]
+
+
+def test_tuning_tries_rivals_and_remembers_the_winner(simulated, tmp_path):
+    assert simulated.submit(compilations_with_tuning, str(tmp_path)).result() > 1
+    options = {"tune": True, "cache_dir": str(tmp_path)}
+    assert not simulated.submit(problem_of, "short_sum", 0, "cuda", **options).result()
+    choices = [
+        path for path in tmp_path.rglob("*") if path.is_file() and b".so" not in path.read_bytes()
+    ]
+    assert len(choices) == 1

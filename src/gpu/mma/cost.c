@@ -1,7 +1,8 @@
 /* cost.c: estimates a kernel's time as a sum of amounts of work, each at its own rate.
  *
  * The rates are a least-squares fit to some 6000 tilings of the layers of several networks, each
- * timed within its network on an H100 or an H200. A unit is one of the device's multiprocessors. */
+ * timed within its network on an H100 or an H200; ROUND was then raised, by timing whole networks.
+ * A unit is one of the device's multiprocessors. */
 #include "gpu/mma/cost.h"
 
 #include <math.h>
@@ -29,7 +30,7 @@
 /* In nanoseconds, for one of each. */
 #define LAUNCH 920
 #define CROWDING 1080
-#define ROUND 54
+#define ROUND 140
 #define LOAD_IN_TURN 12.5
 #define ITEM 39
 #define STAGED_START 570

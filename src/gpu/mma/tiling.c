@@ -23,6 +23,12 @@ typedef struct {
     int count, capacity;
 } search;
 
+typedef struct {
+    rn_hash key;
+    int count; /* 0 or 1 */
+    rn_tiling best;
+} choice;
+
 int64_t rn_tiling_groups(const rn_tiling *tiling, const rn_mma_product *product,
                          const rn_follower *follower)
 {
@@ -169,6 +175,51 @@ static void take_typical_extents(const rn_draft *draft, search *s)
         s->follower.outputs[k] = rn_ceil_div(p->axes[k].outputs, s->follower.axes[k].stride);
 }
 
+static void run_search(search *s)
+{
+    if (s->followed)
+        try_patches(s);
+    else
+        try_rows(s);
+}
+
+/* All that a search's result depends on. */
+static rn_hash search_key(const search *s)
+{
+    const rn_mma_product *p = &s->product;
+    const int64_t facts[] = {p->images,  p->axes[0].outputs, p->axes[1].outputs, rn_mma_taps(p),
+                             p->groups,  p->channels,        p->columns,         p->part_count,
+                             p->gathers, p->x->type,         s->followed};
+    rn_hash key = {0};
+    rn_hash_add(&key, facts, sizeof facts);
+    for (int k = 0; k < 2; k++) {
+        const rn_follower *f = &s->follower;
+        const int64_t axis[] = {f->axes[k].size, f->axes[k].stride, f->outputs[k]};
+        rn_hash_add(&key, axis, sizeof axis);
+    }
+    return key;
+}
+
+/* A search takes longer than the rest of planning a step, and each new shape would repeat it. */
+static void run_search_once(rn_gpu *gpu, search *s)
+{
+    rn_hash key = search_key(s);
+    rn_mutex_lock(&gpu->lock);
+    choice *known = rn_table_get(&gpu->choices, &key, sizeof key);
+    if (known) {
+        s->count = known->count;
+        s->best[0] = known->best;
+    } else {
+        run_search(s);
+        known = RN_ARENA_NEW(&gpu->choice_memory, choice, 1);
+        if (known) { /* without memory, the search is only repeated */
+            *known = (choice){key, s->count, s->count ? s->best[0] : (rn_tiling){0}};
+            (void)rn_table_put(&gpu->choices, &known->key, sizeof key, known);
+        }
+    }
+    rn_mutex_unlock(&gpu->lock);
+}
+
 int rn_choose_tilings(const rn_draft *draft, const rn_mma_product *product,
                       const rn_follower *follower, rn_tiling *best, int capacity)
 {
@@ -182,9 +233,9 @@ int rn_choose_tilings(const rn_draft *draft, const rn_mma_product *product,
         s.follower = *follower;
     if (s.varies)
         take_typical_extents(draft, &s);
-    if (follower)
-        try_patches(&s);
+    if (s.varies && capacity == 1)
+        run_search_once((rn_gpu *)draft->device, &s);
     else
-        try_rows(&s);
+        run_search(&s);
     return s.count;
 }
