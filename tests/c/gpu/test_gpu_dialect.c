@@ -13,7 +13,7 @@
 #define OPENCL_COMPILER "clang -x cl -cl-std=CL1.2 -Xclang -cl-ext=-cl_khr_fp64"
 #define METAL_COMPILER                                                                        \
     "clang++ -x c++ -std=c++14 -nostdinc -Wno-unknown-attributes -I '" TESTS_FOLDER "/c/gpu/" \
-                                                                                    "metal'"
+    "metal'"
 #define CHECK_ONLY \
     " -fsyntax-only -Werror -Wno-tautological-compare -Wno-constant-logical-operand -"
 
@@ -33,6 +33,7 @@ static const rn_gpu_caps card = {.compute_units = 132,
                                  .busy_threads = 132 * 512,
                                  .max_group_size = 1024,
                                  .local_bytes = 49152,
+                                 .dynamic_local_bytes = 101376,
                                  .vector_accumulators = 16,
                                  .int64 = true,
                                  .exact_division = true};
