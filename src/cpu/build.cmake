@@ -7,3 +7,9 @@ if(RUNNEL_X86)
   set_source_files_properties(cpu/x86/avx512.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-mf16c")
 endif()
+
+# GCC's first scheduling pass, which is on for Arm, hoists loads until a tile no longer fits the
+# registers.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(cpu/arm/neon.c PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+endif()

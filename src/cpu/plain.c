@@ -89,9 +89,12 @@ INLINE vi low_halves(vi x)
     return (vi)((vu)x << 16) >> 16;
 }
 
-INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
 {
-    return vi_add(sum, vi_add(low_halves(a) * low_halves(b), (a >> 16) * (b >> 16)));
+    vi a = vi_splat(word);
+    if (!integer)
+        return (vi)vf_fma((vf)a, (vf)lanes, (vf)sum);
+    return vi_add(sum, vi_add(low_halves(a) * low_halves(lanes), (a >> 16) * (lanes >> 16)));
 }
 
 INLINE vi vi_mul_q31(vi a, vi b)

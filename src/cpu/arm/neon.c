@@ -29,9 +29,11 @@ INLINE vf vf_max(vf a, vf b)
     return vmaxq_f32(a, b);
 }
 
+/* As assembly, because compilers otherwise move an unrolled loop's sums between registers. */
 INLINE vf vf_dot(vf a, vf b, vf sum)
 {
-    return vf_fma(a, b, sum);
+    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
 }
 
 INLINE vf vf_at_least(vf x, vf low)
@@ -79,11 +81,24 @@ INLINE vi vi_max(vi a, vi b)
     return vmaxq_s32(a, b);
 }
 
-/* `a` holds one pair in every lane, and the split of `b` is shared by the rows of a tile. */
-INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
+/* The instructions take the word from a lane, so it is never broadcast. The rows of a tile share
+ * the shuffle. */
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
 {
-    int16x4_t pair = vget_low_s16((int16x8_t)a);
-    return vmlal_lane_s16(vmlal_lane_s16(sum, vmovn_s32(b), pair, 0), vshrn_n_s32(b, 16), pair, 1);
+    const uint8x16_t evens_first = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+#ifdef __clang__ /* its constraint for the low registers takes only whole vectors */
+    vi in_lane = vi_splat(word);
+#else
+    float in_lane;
+    memcpy(&in_lane, &word, sizeof word);
+#endif
+    if (integer)
+        __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
+                : "+&w"(sum)
+                : "w"(vqtbl1q_u8((uint8x16_t)lanes, evens_first)), "x"(in_lane));
+    else
+        __asm__("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(lanes), "w"(in_lane));
+    return sum;
 }
 
 INLINE vi vi_mul_q31(vi a, vi b)
@@ -110,7 +125,7 @@ INLINE vi vi_load_part(const void *from, size_t count)
     UNROLLED
     for (size_t i = 0; i + 1 < LANES; i++)
         if (i < count)
-            x[i] = vi_load_splat((const int32_t *)from + i)[0];
+            x[i] = load_word((const int32_t *)from + i);
     return x;
 }
 

@@ -37,11 +37,11 @@ INLINE void multiply_step(tile t, const char *const *a, size_t offset, const cha
         weights[v] = vi_load(b + v / PANEL_VECTORS * next_panel + v % PANEL_VECTORS * sizeof(vi));
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
-        vi x = vi_load_splat(a[r] + offset), *sums = t.sums + r * t.vectors;
+        int32_t word = load_word(a[r] + offset);
+        vi *sums = t.sums + r * t.vectors;
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            sums[v] = t.integer ? vi_dot_pairs(x, weights[v], sums[v])
-                                : (vi)vf_dot((vf)x, (vf)weights[v], (vf)sums[v]);
+            sums[v] = vi_add_products(sums[v], word, weights[v], t.integer);
     }
 }
 
@@ -159,8 +159,8 @@ static void gemm_integers(const rn_gemm_job *job)
 
 enum { THIN_ROWS = 4 };
 
-INLINE void add_products(tile t, const char *const *a, ptrdiff_t offset, const float *b,
-                         size_t width)
+INLINE void add_thin_step(tile t, const char *const *a, ptrdiff_t offset, const float *b,
+                          size_t width)
 {
     vf weights = vf_load_some(b, width);
     UNROLLED
@@ -184,9 +184,9 @@ static void thin_gemm(const rn_gemm_job *job)
             clear_tile(t);
             for (size_t run = 0; run < job->run_count; run++, b += depth) {
                 for (size_t k = 0; k < whole; k += LANES)
-                    add_products(t, a, job->runs[run] + k * RN_WORD, b + k, LANES);
+                    add_thin_step(t, a, job->runs[run] + k * RN_WORD, b + k, LANES);
                 if (whole < depth)
-                    add_products(t, a, job->runs[run] + whole * RN_WORD, b + whole, depth - whole);
+                    add_thin_step(t, a, job->runs[run] + whole * RN_WORD, b + whole, depth - whole);
             }
             UNROLLED
             for (int r = 0; r < THIN_ROWS; r++)

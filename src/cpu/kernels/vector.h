@@ -42,10 +42,9 @@ INLINE vi vf_to_int(vf x); /* truncates and saturates; NaN gives 0 */
 INLINE vi vi_select(vi mask, vi yes, vi no);
 INLINE vi vi_min(vi a, vi b);
 INLINE vi vi_max(vi a, vi b);
-INLINE vi vi_dot_pairs(vi a, vi b, vi sum); /* adds both products of int16; a is a splat */
-INLINE vi vi_mul_q31(vi a, vi b);           /* a * b / 2^31, ties upward, saturated */
-INLINE vi vi_mul_high(vi a, vi b, vi c);    /* (a * b + c * 2^30) / 2^32, rounded down */
-INLINE vi vi_shift_round(vi x, vi count);   /* x / 2^count, ties away; count is in [0, 31] */
+INLINE vi vi_mul_q31(vi a, vi b);         /* a * b / 2^31, ties upward, saturated */
+INLINE vi vi_mul_high(vi a, vi b, vi c);  /* (a * b + c * 2^30) / 2^32, rounded down */
+INLINE vi vi_shift_round(vi x, vi count); /* x / 2^count, ties away; count is in [0, 31] */
 
 INLINE vi vi_load_part(const void *from, size_t count);  /* the other lanes are 0 */
 INLINE void vi_store_part(void *to, vi x, size_t count); /* for count < LANES */
@@ -55,6 +54,9 @@ INLINE vi vi_load_narrow(const void *from, rn_type type);
 INLINE void vi_store_narrow(void *to, vi x, rn_type type);
 
 INLINE void vi_transpose(vi rows[LANES]);
+
+/* Adds one word times each lane: as floats, or as both products of two pairs of int16. */
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer);
 
 INLINE vf vf_splat(float x)
 {
@@ -73,11 +75,16 @@ INLINE vi vi_load(const void *from)
     return x;
 }
 
-INLINE vi vi_load_splat(const void *from)
+INLINE int32_t load_word(const void *from)
 {
     int32_t x;
     memcpy(&x, from, sizeof x);
-    return vi_splat(x);
+    return x;
+}
+
+INLINE vi vi_load_splat(const void *from)
+{
+    return vi_splat(load_word(from));
 }
 
 INLINE void vi_store(void *to, vi x)

@@ -83,12 +83,14 @@ INLINE vi vi_max(vi a, vi b)
 }
 
 /* As assembly, because compilers regroup an unrolled chain of integer sums and then spill it. */
-INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
 {
+    if (!integer)
+        return (vi)vf_dot((vf)vi_splat(word), (vf)lanes, (vf)sum);
     vi products;
     __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0"
             : "+x"(sum), "=&x"(products)
-            : "x"(a), "x"(b));
+            : "x"(vi_splat(word)), "x"(lanes));
     return sum;
 }
 

@@ -89,9 +89,11 @@ INLINE vi vi_max(vi a, vi b)
     return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }
 
-INLINE vi vi_dot_pairs(vi a, vi b, vi sum)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
 {
-    __asm__("vpdpwssd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+    if (!integer)
+        return (vi)vf_dot((vf)vi_splat(word), (vf)lanes, (vf)sum);
+    __asm__("vpdpwssd %1, %2, %0" : "+v"(sum) : "v"(vi_splat(word)), "v"(lanes));
     return sum;
 }
 
