@@ -6,6 +6,8 @@
 #ifndef RN_CPU_DRAFT_H
 #define RN_CPU_DRAFT_H
 
+#include <assert.h>
+
 #include "base/pool.h"
 #include "cpu/kernels.h"
 #include "ops/walk.h"
@@ -104,6 +106,7 @@ static inline int64_t rn_cpu_offset(const rn_walk *walk, int64_t index)
 {
     int64_t offset = 0;
     for (int k = walk->shape.rank - 1; k > 0; k--) {
+        assert(walk->shape.dims[k] > 0);
         offset += index % walk->shape.dims[k] * walk->strides[k];
         index /= walk->shape.dims[k];
     }

@@ -33,6 +33,7 @@ static inline void move_each(char *to, const char *from, side run, int64_t size)
 static void move_run(char *to, const char *from, side run, int64_t size)
 {
     static const char zeros[sizeof(int64_t)];
+    assert(to);
     if (run.strides[TO] == 1 && !from)
         memset(to, 0, (size_t)(run.extent * size));
     else if (run.strides[TO] == 1)
