@@ -22,6 +22,7 @@ typedef struct {
     int max_group_size; /* a power of two; a kernel's own limit may be lower */
     int local_bytes;    /* that a group can share; at least 32 for each of its threads */
     int vector_accumulators; /* four-wide sums that a thread can keep in registers */
+    bool emulated_local; /* local memory is no faster than global, so staging through it loses */
     bool int64;
     bool exact_division; /* float division and square roots are correctly rounded */
 
@@ -69,6 +70,7 @@ typedef struct {
     int operand_count;
     const int32_t *arguments; /* passed as one struct, after the operands */
     int argument_count;       /* at least 1 */
+    double seconds;           /* a rough estimate */
 } rn_dispatch;
 
 /* Functions that have a namesake in rn_backend keep its contract. */

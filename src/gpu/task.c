@@ -1,6 +1,7 @@
 /* task.c: puts a step's kernel on a queue. */
 #include "gpu/task.h"
 
+#include <math.h>
 #include <string.h>
 
 rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
@@ -17,6 +18,8 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
         .operand_count = step->operand_count,
         .arguments = task->arguments,
         .argument_count = task->argument_count,
+        .seconds = fmax(step->info.flops / step->device->flops_per_second,
+                        step->info.bytes / step->device->bytes_per_second),
     };
     if (program->team_size)
         dispatch.groups[0] =

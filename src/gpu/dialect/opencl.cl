@@ -36,7 +36,11 @@ typedef ulong4 u64x4;
 #define NO_UNROLL _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)get_local_id(0))
+#ifdef SPLIT_DISPATCHES /* each piece numbers its groups from zero */
+#define GROUP_ID ((int)(get_global_offset(0) / GROUP_SIZE + get_group_id(0)))
+#else
 #define GROUP_ID ((int)get_group_id(0))
+#endif
 #define GROUP_ID_Y ((int)get_group_id(1))
 #define GROUP_ID_Z ((int)get_group_id(2))
 

@@ -1,12 +1,12 @@
 /* driver.c: memory, queues and kernels on OpenCL. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "gpu/embedded.h"
 #include "gpu/opencl/opencl.h"
 #include "plan/step.h"
 
-/* Mobile drivers start no work until a flush, and each flush costs time. */
-#define LAUNCHES_PER_FLUSH 16
+#define MAX_GROUPS_PER_PIECE 65535 /* VideoCore counts them in 16 bits */
 
 /* Many drivers spin while they wait. After a wait this long the next one sleeps, and looks up about
  * this many times, which makes it 1% late on average. */
@@ -20,6 +20,7 @@ typedef struct {
     cl_command_queue handle;
     bool distrusts_finish;
     int unflushed;
+    double unflushed_ms; /* estimated */
     double latest_wait_seconds;
 } opencl_queue;
 
@@ -72,7 +73,7 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
         return rn_out_of_memory();
     cl_int result;
     queue->api = &opencl->api;
-    queue->distrusts_finish = opencl->distrusts_finish;
+    queue->distrusts_finish = opencl->quirks.distrusts_finish;
     if (opencl->is_adopted) {
         queue->handle = opencl->queue;
         result = opencl->api.clRetainCommandQueue(queue->handle);
@@ -96,6 +97,7 @@ static rn_status flush(rn_gpu_queue *base)
 {
     opencl_queue *queue = (opencl_queue *)base;
     queue->unflushed = 0;
+    queue->unflushed_ms = 0;
     return RN_OPENCL_CALL(queue->api, clFlush, queue->handle);
 }
 
@@ -124,7 +126,7 @@ static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes
                           from.offset, to.offset, bytes, 0, NULL, NULL);
 }
 
-static rn_status enqueue_kernel(const opencl_queue *queue, const rn_dispatch *dispatch)
+static rn_status set_arguments(const opencl_queue *queue, const rn_dispatch *dispatch)
 {
     const rn_opencl_api *api = queue->api;
     cl_kernel kernel = dispatch->kernel->handle;
@@ -136,23 +138,54 @@ static rn_status enqueue_kernel(const opencl_queue *queue, const rn_dispatch *di
         RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof buffer, &buffer));
         RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof offset, &offset));
     }
-    RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot,
-                          (size_t)dispatch->argument_count * sizeof(int32_t), dispatch->arguments));
+    return RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot,
+                          (size_t)dispatch->argument_count * sizeof(int32_t), dispatch->arguments);
+}
+
+/* Queues `count` of the groups along x. A watchdog may time all that one flush hands over. */
+static rn_status enqueue_piece(opencl_queue *queue, const rn_dispatch *dispatch, size_t first,
+                               size_t count)
+{
+    const rn_family *family = &((rn_opencl *)queue->base.gpu)->family;
+    double ms = 1e3 * dispatch->seconds * (double)count / dispatch->groups[0];
+    if (family->dispatch_ms > 0 && queue->unflushed > 0 &&
+        queue->unflushed_ms + ms > family->dispatch_ms)
+        RN_TRY(flush(&queue->base));
 
     const size_t local[] = {(size_t)dispatch->group_size, 1, 1};
-    const size_t global[] = {dispatch->groups[0] * local[0], dispatch->groups[1],
-                             dispatch->groups[2]};
-    return RN_OPENCL_CALL(api, clEnqueueNDRangeKernel, queue->handle, kernel, 3, NULL, global,
-                          local, 0, NULL, NULL);
+    const size_t offset[] = {first * local[0], 0, 0};
+    const size_t global[] = {count * local[0], dispatch->groups[1], dispatch->groups[2]};
+    RN_TRY(RN_OPENCL_CALL(queue->api, clEnqueueNDRangeKernel, queue->handle,
+                          dispatch->kernel->handle, 3, first ? offset : NULL, global, local, 0,
+                          NULL, NULL));
+    queue->unflushed_ms += ms;
+    return ++queue->unflushed == family->launches_per_flush ? flush(&queue->base) : RN_OK;
+}
+
+/* A piece with fewer groups than the device has units would end no sooner. */
+static int64_t groups_per_piece(const rn_opencl *opencl, const rn_dispatch *dispatch)
+{
+    int64_t groups = dispatch->groups[0];
+    if (opencl->family.dispatch_ms == 0)
+        return groups;
+    double pieces = 1e3 * dispatch->seconds / opencl->family.dispatch_ms;
+    if (pieces > 1)
+        groups = rn_ceil_div(groups, (int64_t)fmin(ceil(pieces), UINT32_MAX));
+    return rn_min_i64(rn_max_i64(groups, opencl->gpu.caps.compute_units), MAX_GROUPS_PER_PIECE);
 }
 
 static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
 {
     opencl_queue *queue = (opencl_queue *)base;
+    int64_t groups = dispatch->groups[0],
+            piece = groups_per_piece((rn_opencl *)base->gpu, dispatch);
     rn_mutex_lock(&dispatch->kernel->lock);
-    rn_status status = enqueue_kernel(queue, dispatch);
+    rn_status status = set_arguments(queue, dispatch);
+    for (int64_t first = 0; first < groups && status == RN_OK; first += piece)
+        status = enqueue_piece(queue, dispatch, (size_t)first,
+                               (size_t)rn_min_i64(piece, groups - first));
     rn_mutex_unlock(&dispatch->kernel->lock);
-    return status == RN_OK && ++queue->unflushed == LAUNCHES_PER_FLUSH ? flush(base) : status;
+    return status;
 }
 
 static void sleep_until(const opencl_queue *queue, cl_event event)
@@ -182,6 +215,7 @@ static cl_int drain(opencl_queue *queue)
         result = api->clFinish(queue->handle);
     }
     queue->unflushed = 0;
+    queue->unflushed_ms = 0;
     queue->latest_wait_seconds = rn_now() - start;
     return result;
 }

@@ -2,6 +2,7 @@
  *
  * Boards often lack the loader, or have one that knows nothing of the vendor's driver, so libraries
  * are tried in turn until one of them has a real GPU. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,9 +27,6 @@ static const char *const vendor_libraries[] = {
     "libGLES_mali.so",
     "libPVROCL.so",
 };
-
-/* Drivers that run on the CPU, and may claim otherwise. */
-static const char *const emulators[] = {"llvmpipe", "softpipe", "SwiftShader", "Oclgrind"};
 
 typedef cl_int list_platforms(cl_uint capacity, cl_platform_id *platforms, cl_uint *count);
 
@@ -83,15 +81,23 @@ static list_platforms *find_icd_entry(rn_dylib *library)
     return (list_platforms *)(entry || !find ? entry : find(name));
 }
 
-static bool is_real_gpu(const rn_opencl_device *device)
+static void identify(rn_opencl_device *device)
 {
+    const rn_opencl_api *api = &device->api;
+    char platform[sizeof device->model] = "", label[2 * sizeof device->model];
     cl_ulong type = 0;
-    device->api.clGetDeviceInfo(device->id, CL_DEVICE_TYPE, sizeof type, &type, NULL);
-    for (size_t i = 0; i < RN_COUNT_OF(emulators); i++) {
-        if (strstr(device->model, emulators[i]))
-            return false;
-    }
-    return (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU);
+    cl_uint unified = 0;
+    api->clGetDeviceInfo(device->id, CL_DEVICE_NAME, sizeof device->model - 1, device->model, NULL);
+    api->clGetDeviceInfo(device->id, CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    api->clGetDeviceInfo(device->id, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof unified, &unified, NULL);
+    api->clGetPlatformInfo(device->platform, CL_PLATFORM_NAME, sizeof platform - 1, platform, NULL);
+    snprintf(label, sizeof label, "%s %s", device->model, platform);
+
+    device->quirks = rn_quirks_of(label);
+    device->is_real_gpu =
+        (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU) && !device->quirks.runs_on_cpu;
+    device->shares_memory = unified;
+    device->family = *rn_family_of(label, device->is_real_gpu, device->shares_memory);
 }
 
 static void add_device(search *s, const rn_opencl_api *api, cl_platform_id platform,
@@ -111,8 +117,7 @@ static void add_device(search *s, const rn_opencl_api *api, cl_platform_id platf
     rn_opencl_device *device = &found->devices[found->count++];
     *device =
         (rn_opencl_device){.api = *api, .library = s->exporter, .platform = platform, .id = id};
-    api->clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof device->model - 1, device->model, NULL);
-    device->is_real_gpu = is_real_gpu(device);
+    identify(device);
     s->has_gpu |= device->is_real_gpu;
 }
 
@@ -231,5 +236,7 @@ rn_status rn_opencl_find(rn_opencl_devices *out)
     rn_mutex_unlock(&lock);
     rn_text_free(&s.absent);
     rn_text_free(&s.useless);
+    for (int i = 0; i < out->count && status == RN_OK; i++)
+        status = rn_family_override(&out->devices[i].family);
     return status;
 }

@@ -6,18 +6,12 @@
 #include "gpu/gpu.h"
 #include "gpu/opencl/opencl.h"
 
-#define BUSY_THREADS_PER_UNIT 512
 #define LOCAL_BYTES_PER_THREAD 32 /* a vector of 64-bit integers */
 #define TEXT_BYTES 256
 
-/* OpenCL reports neither rates nor registers. These are typical of a card, and of a GPU that shares
- * the CPU's memory. */
-typedef struct {
-    double lanes_per_unit, bytes_per_second, seconds_per_step;
-    int vector_accumulators;
-} device_class;
-
-static const device_class discrete = {64, 200e9, 6e-6, 16}, integrated = {32, 15e9, 50e-6, 4};
+/* Some drivers report a clock of a few megahertz. */
+#define LOWEST_CREDIBLE_MEGAHERTZ 100
+#define USUAL_MEGAHERTZ 600
 
 /* Each of these gives zero or an empty text if the driver does not answer. */
 
@@ -77,19 +71,15 @@ bool rn_opencl_has_extension(const rn_opencl_device *device, const char *name)
 static short_text describe(const rn_opencl_device *device)
 {
     short_text description;
-    snprintf(description.text, sizeof description.text, "%s (%.48s, driver %.64s)", device->model,
-             query_platform(device, CL_PLATFORM_NAME).text,
-             query_text(device, CL_DRIVER_VERSION).text);
+    snprintf(description.text, sizeof description.text, "%s (%.32s, driver %.56s, family %.16s)",
+             device->model, query_platform(device, CL_PLATFORM_NAME).text,
+             query_text(device, CL_DRIVER_VERSION).text, device->family.name);
     return description;
-}
-
-static const device_class *class_of(const rn_opencl_device *device)
-{
-    return query_uint(device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? &integrated : &discrete;
 }
 
 static rn_gpu_caps query_caps(const rn_opencl_device *device)
 {
+    const rn_family *family = &device->family;
     size_t group_limit = query_size(device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     size_t axis_limit = query_size(device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
     cl_ulong local_bytes = query_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE);
@@ -102,10 +92,11 @@ static rn_gpu_caps query_caps(const rn_opencl_device *device)
     bool embedded = strcmp(query_text(device, CL_DEVICE_PROFILE).text, "EMBEDDED_PROFILE") == 0;
     return (rn_gpu_caps){
         .compute_units = units,
-        .busy_threads = units * BUSY_THREADS_PER_UNIT,
-        .max_group_size = (int)group_size,
+        .busy_threads = units * family->busy_threads_per_unit,
+        .max_group_size = (int)rn_min_i64((int64_t)group_size, family->group_size),
         .local_bytes = (int)rn_min_i64((int64_t)local_bytes, INT32_MAX),
-        .vector_accumulators = class_of(device)->vector_accumulators,
+        .emulated_local = family->emulated_local,
+        .vector_accumulators = family->vector_accumulators,
         .int64 = !embedded || rn_opencl_has_extension(device, "cles_khr_int64"),
         .exact_division =
             query_ulong(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
@@ -114,12 +105,13 @@ static rn_gpu_caps query_caps(const rn_opencl_device *device)
 
 static void estimate_costs(const rn_opencl_device *found, rn_gpu *gpu)
 {
-    const device_class *kind = class_of(found);
-    double hertz = 1e6 * (double)rn_max_i64(query_uint(found, CL_DEVICE_MAX_CLOCK_FREQUENCY), 1);
+    const rn_family *family = &found->family;
+    cl_uint megahertz = query_uint(found, CL_DEVICE_MAX_CLOCK_FREQUENCY);
+    double hertz = 1e6 * (megahertz < LOWEST_CREDIBLE_MEGAHERTZ ? USUAL_MEGAHERTZ : megahertz);
     gpu->device.flops_per_second =
-        RN_GPU_USUAL_EFFICIENCY * 2 * kind->lanes_per_unit * gpu->caps.compute_units * hertz;
-    gpu->device.bytes_per_second = kind->bytes_per_second;
-    gpu->device.seconds_per_step = kind->seconds_per_step;
+        RN_GPU_USUAL_EFFICIENCY * 2 * family->lanes_per_unit * gpu->caps.compute_units * hertz;
+    gpu->device.bytes_per_second = family->bytes_per_second;
+    gpu->device.seconds_per_step = family->seconds_per_step;
 }
 
 static void fill_device(const rn_opencl_device *found, int index, rn_opencl *opencl)
@@ -137,15 +129,16 @@ static void fill_device(const rn_opencl_device *found, int index, rn_opencl *ope
     gpu->device.sharing = &rn_opencl_sharing;
     gpu->driver = &rn_opencl_driver;
     gpu->caps = query_caps(found);
-    gpu->serial_compiler = strstr(found->model, "Oclgrind") != NULL;
+    gpu->serial_compiler = found->quirks.serial_compiler;
     estimate_costs(found, gpu);
 
     opencl->api = found->api;
     opencl->id = found->id;
-    opencl->distrusts_finish = strcmp(query_platform(found, CL_PLATFORM_NAME).text, "rusticl") == 0;
-    opencl->build_options = gpu->caps.exact_division
-                                ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
-                                : "-cl-std=CL1.2 -w";
+    opencl->family = found->family;
+    opencl->quirks = found->quirks;
+    snprintf(opencl->build_options, sizeof opencl->build_options, "-cl-std=CL1.2 -w%s%s",
+             gpu->caps.exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
+             found->family.dispatch_ms > 0 ? " -DSPLIT_DISPATCHES" : "");
     rn_hash_add_string(&gpu->compiler, opencl->build_options);
     rn_hash_add_string(&gpu->compiler, found->model);
     rn_hash_add_string(&gpu->compiler, query_text(found, CL_DEVICE_VERSION).text);
@@ -165,7 +158,7 @@ static rn_status list_devices(rn_device_visitor *visit, void *context)
 /* A card before an integrated GPU, before anything else. */
 static int merit(const rn_opencl_device *device)
 {
-    return !device->is_real_gpu ? 0 : class_of(device) == &integrated ? 1 : 2;
+    return !device->is_real_gpu ? 0 : device->shares_memory ? 1 : 2;
 }
 
 static int best_device(const rn_opencl_devices *found)

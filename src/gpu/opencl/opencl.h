@@ -5,6 +5,7 @@
 #include "gpu/driver.h"
 #include "gpu/opencl/api.h"
 #include "gpu/opencl/dma_buf.h"
+#include "gpu/opencl/family.h"
 
 #define RN_OPENCL_MAX_DEVICES 16
 
@@ -15,7 +16,9 @@ typedef struct rn_opencl_device {
     cl_platform_id platform;
     cl_device_id id;
     char model[128];
-    bool is_real_gpu;
+    bool is_real_gpu, shares_memory;
+    rn_family family;
+    rn_quirks quirks;
 } rn_opencl_device;
 
 typedef struct {
@@ -38,9 +41,9 @@ typedef struct {
     cl_context context;
     cl_command_queue queue; /* maps buffers */
     bool is_adopted;        /* the queue is the application's, and sessions use it too */
-    const char *build_options;
-    bool distrusts_finish; /* in rusticl 22, clFinish does not wait for work that was flushed before
-                            */
+    char build_options[128];
+    rn_family family;
+    rn_quirks quirks;
     rn_dma_bufs dma_bufs;
 } rn_opencl;
 

@@ -22,11 +22,13 @@ typedef struct {
     int team_size;   /* exactly this if staged, else at most this */
     int min_steps;   /* of four multiplications deep, that each member should have to take */
     double min_load; /* threads that it should make, as a share of those that fill the device */
+    bool is_stopgap; /* only for a device with no room for a larger tile */
 } shape;
 
 static const shape shapes[] = {
-    {8, 2, 16, 1, 8, 1.0}, {8, 2, 16, 2, 8, 0.7}, {8, 2, 32, 4, 16, 0.7}, {8, 2, 0, 16, 4, 0.5},
-    {4, 2, 0, 16, 4, 0.5}, {4, 1, 0, 64, 1, 0.5}, {2, 1, 0, 64, 1, 0.25}, {1, 1, 0, 64, 1, 0},
+    {8, 2, 16, 1, 8, 1.0}, {8, 2, 16, 2, 8, 0.7},  {8, 2, 32, 4, 16, 0.7},
+    {8, 2, 0, 16, 4, 0.5}, {4, 2, 0, 16, 4, 0.5},  {3, 2, 0, 16, 4, 0.5, true},
+    {4, 1, 0, 64, 1, 0.5}, {2, 1, 0, 64, 1, 0.25}, {1, 1, 0, 64, 1, 0},
 };
 
 typedef struct {
@@ -58,16 +60,17 @@ static bool fits(const problem *p, const shape *form)
 {
     const rn_product *s = &p->sizes;
     int64_t steps = rn_ceil_div(s->depth, 4);
-    if (form->rows * form->quads > p->caps->vector_accumulators || form->rows >= 2 * s->rows)
+    int spare = p->caps->vector_accumulators - form->rows * form->quads;
+    if (spare < 0 || (spare > 0 && form->is_stopgap) || form->rows >= 2 * s->rows)
         return false;
     if (!form->stage_depth)
         return form->quads == 1 || (s->columns % (4 * form->quads) == 0 &&
                                     s->taps * steps >= form->min_steps && 2 * steps >= form->rows);
 
     int64_t block_columns = rn_round_up(s->columns, LINE_QUADS * 4 * form->quads);
-    return p->caps->max_group_size >= GROUP_SIZE && p->caps->local_bytes >= STAGE_BYTES &&
-           p->sum_bytes == 4 * sizeof(float) && s->depth >= form->stage_depth &&
-           s->taps * steps >= form->min_steps * form->team_size &&
+    return !p->caps->emulated_local && p->caps->max_group_size >= GROUP_SIZE &&
+           p->caps->local_bytes >= STAGE_BYTES && p->sum_bytes == 4 * sizeof(float) &&
+           s->depth >= form->stage_depth && s->taps * steps >= form->min_steps * form->team_size &&
            4 * s->columns >= 3 * block_columns;
 }
 
