@@ -276,7 +276,7 @@ static void lower_qlinear(rn_builder *b, const rn_source_node *node, rn_value **
 {
     int count = rn_onnx_variant(node);
     bool channels_last = rn_attr_int(b, node, "channels_last", 0);
-    rn_value *operands[2];
+    rn_value *operands[2] = {0};
     for (int i = 0; i < count; i++)
         operands[i] = real_input(b, in, 3 * i, 0);
     if (channels_last)

@@ -27,7 +27,7 @@ static packing read_packing(rn_builder *b, const rn_source_node *node)
     int64_t values = 1;
     for (int64_t i = 0; i < p.group; i++)
         values = rn_check_product(b, values, p.radix);
-    while ((values - 1) >> p.bits)
+    for (p.bits = 1; (values - 1) >> p.bits;)
         p.bits++;
     return p;
 }
@@ -79,7 +79,7 @@ static rn_type number_type(const packing *p)
 static int word_bits(rn_builder *b, rn_type type)
 {
     rn_require(b, type == RN_U8 || type == RN_U32, "words cannot be %s", rn_type_name(type));
-    return rn_type_bits(type);
+    return type == RN_U8 ? 8 : 32;
 }
 
 static void lower_pack(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)

@@ -363,8 +363,9 @@ static void parse_node(rn_onnx_parser *p, const scope *s, rn_bytes message, rn_s
     if (!*node.name)
         node.name = node.op;
 
-    node.detail = rn_onnx_find_op(node.op);
-    if (!node.detail && p->functions.count > 0) {
+    const rn_onnx_op *op = rn_onnx_find_op(node.op);
+    node.detail = op;
+    if (!op && p->functions.count > 0) {
         const char *key = function_key(p, node.op, message, NODE_OVERLOAD);
         const rn_bytes *function = rn_table_get(&p->functions, key, strlen(key));
         if (function) {
@@ -378,7 +379,7 @@ static void parse_node(rn_onnx_parser *p, const scope *s, rn_bytes message, rn_s
         return;
     }
     node.problem = find_problem(p->model, &node);
-    node.has_effects = !node.problem && ((const rn_onnx_op *)node.detail)->draws;
+    node.has_effects = op && op->draws;
     if (node.has_effects)
         p->model->state_count = RN_ONNX_SLOT_COUNT;
     add_node(p, graph, &node);

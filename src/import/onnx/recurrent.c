@@ -281,19 +281,21 @@ static void run_direction(rn_builder *b, const rn_source_node *node, rn_value **
         out[i] = layer->out[i];
 }
 
+static rn_value *batch_second(rn_builder *b, rn_value *x, const char *what, bool batch_first)
+{
+    rn_onnx_check_rank(b, x, what, 3, 3);
+    return batch_first ? rn_move_axis(b, x, 0, 1) : x;
+}
+
 static void lower_recurrent(rn_builder *b, const rn_source_node *node, rn_value **in,
                             rn_value **out)
 {
-    static const int with_batch_axis[] = {IN_X, IN_HIDDEN, IN_CELL};
     bool batch_first = rn_attr_int(b, node, "layout", 0);
     rn_onnx_check_rank(b, in[IN_R], "R", 3, 3);
-    for (size_t i = 0; i < RN_COUNT_OF(with_batch_axis); i++) {
-        rn_value **x = &in[with_batch_axis[i]];
-        if (*x)
-            rn_onnx_check_rank(b, *x, i == 0 ? "X" : "an initial state", 3, 3);
-        if (*x && batch_first)
-            *x = rn_move_axis(b, *x, 0, 1);
-    }
+    in[IN_X] = batch_second(b, in[IN_X], "X", batch_first);
+    for (int i = IN_HIDDEN; i <= IN_CELL; i++)
+        if (in[i])
+            in[i] = batch_second(b, in[i], "an initial state", batch_first);
 
     int directions = direction_of(b, node) == BIDIRECTIONAL ? 2 : 1;
     rn_value *results[2][OUTPUT_COUNT] = {0};

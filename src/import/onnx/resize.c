@@ -33,8 +33,8 @@ typedef struct {
 } rules;
 
 typedef struct {
-    int axis;
     int64_t inputs, outputs;
+    int axis;
     float scale;
     float crop_start, crop_end;
 } resized_axis;

@@ -50,7 +50,7 @@ static rn_value *forward(rn_builder *b, rn_value *x, int64_t length, bool one_si
 /* The real signal of a one-sided spectrum, whose other side is its mirrored conjugate. */
 static rn_value *inverse_real(rn_builder *b, rn_value *x, int64_t length)
 {
-    int axis = x->shape.rank - 2;
+    int axis = rn_check_axis(b, -2, x->shape.rank);
     x = as_complex(b, x, length / 2 + 1);
     rn_value *mirror = rn_flip(b, rn_slice(b, x, axis, 1, (length - 1) / 2), rn_axis(axis));
     rn_value *signs = rn_cast(b, rn_constant(b, RN_F32, RN_SHAPE(2), (float[]){1, -1}), x->type);
