@@ -11,6 +11,8 @@ target_compile_definitions(test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOU
 add_dependencies(test_support runnel_objects) # for the generated headers
 target_link_libraries(test_support PUBLIC runnel_static m ${CMOCKA_LIBRARIES})
 
+add_library(driver_leaks OBJECT driver_leaks.c)
+
 find_library(OPENCL_LOADER NAMES OpenCL libOpenCL.so.1 REQUIRED)
 add_library(opencl_stand_in SHARED opencl_stand_in/stand_in.c)
 set_target_properties(opencl_stand_in PROPERTIES C_VISIBILITY_PRESET default)
@@ -20,10 +22,8 @@ target_link_libraries(opencl_stand_in PUBLIC ${OPENCL_LOADER} PRIVATE ${CMAKE_DL
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})
-  target_link_libraries(${name} PRIVATE test_support)
+  target_link_libraries(${name} PRIVATE test_support driver_leaks)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT
-                       "LSAN_OPTIONS=suppressions='${CMAKE_CURRENT_SOURCE_DIR}/driver_leaks.supp'")
 endforeach()
 
 target_link_libraries(test_opencl_sharing PRIVATE opencl_stand_in)

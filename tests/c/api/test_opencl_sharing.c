@@ -239,7 +239,7 @@ static cl_uint settled_references(cl_context context, cl_uint expected)
 }
 
 /* In PoCL every queue, buffer, program and event holds a reference to its context. This finds the
- * leaks of those, which tests/driver_leaks.supp hides from the sanitizer. */
+ * leaks of those, which tests/driver_leaks.c hides from the sanitizer. */
 static void an_adopted_queue_is_retained_and_everything_released(void **state)
 {
     (void)state;
