@@ -1,4 +1,5 @@
 /* program.c: walks the tree of stages, and keeps it bounded. */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -209,6 +210,7 @@ rn_status rn_stage_add(rn_program *program, rn_stage *stage)
 /* Drops the leaf that was used longest ago. */
 static void evict(rn_program *program)
 {
+    assert(program->newest);
     rn_stage **oldest = &program->newest;
     for (rn_stage **link = &program->newest; *link; link = &(*link)->older)
         if (!(*link)->children && ((*oldest)->children || (*link)->last_run < (*oldest)->last_run))

@@ -143,9 +143,11 @@ INLINE vf shifted_sine(vf x, double shift, float (*exact)(float))
     vf square = rest * rest;
     vf y = vf_fma(rest * square, polynomial(square, series, RN_COUNT_OF(series)), rest);
     y = (vf)((vu)y ^ (vu) __builtin_convertvector(turns, vi) << 31);
-    if (memcmp(&far, &(vi){0}, sizeof far) != 0)
-        for (int i = 0; i < LANES; i++)
-            y[i] = far[i] ? exact(x[i]) : y[i];
+    int32_t any_far = 0;
+    for (int i = 0; i < LANES; i++)
+        any_far |= far[i];
+    for (int i = 0; any_far && i < LANES; i++)
+        y[i] = far[i] ? exact(x[i]) : y[i];
     return y;
 }
 
