@@ -211,6 +211,12 @@ rn_status rn_repeat_run(rn_repeat *repeat, const rn_array *registers, const int 
     for (int i = 0; i < rn_repeat_result_count(repeat); i++)
         results[i] = (rn_array){RN_TYPE_UNKNOWN};
 
+    /* The first trip reads the same memory as the others, so that one recording serves them all. */
+    for (int i = 1; i <= repeat->repetition.loop.carried_count; i++) {
+        rn_array initial = repeat->arrays[i];
+        RN_TRY(carry(site, &repeat->blocks[i], &initial, &repeat->arrays[i]));
+    }
+
     for (repeat->trip = 0; repeat->trip < limit && go; repeat->trip++)
         RN_TRY(make_trip(repeat, results, &go));
     for (int i = 0; i < repeat->repetition.loop.carried_count; i++)
