@@ -6,9 +6,9 @@
 
 /* How float tensors between steps are stored. Graph inputs and outputs always keep their types. */
 typedef enum {
-    RN_STORE_AS_DECLARED,
-    RN_STORE_WIDE, /* 16-bit floats become float32, for devices that compute only in that */
-    RN_STORE_HALF, /* float32 activations become float16 */
+    RN_STORE_AS_DECLARED, /* but for the few 16-bit floats that feed delicate work */
+    RN_STORE_WIDE,        /* 16-bit floats become float32, for devices that compute only in that */
+    RN_STORE_HALF,        /* float32 activations become float16 */
 } rn_storage;
 
 typedef struct {

@@ -2,7 +2,8 @@
  *
  * Halves are for activations: what flows from one layer (a conv, deconv, matmul or pool) to the
  * next, and what a layer reads. All else keeps its range and precision: the tail after the last
- * layer, masks, scores on their way to a softmax, and numbers that become positions or angles. */
+ * layer, masks, scores on their way to a softmax, and numbers that become positions or angles.
+ * In a model that is declared in halves, those scores and numbers are widened. */
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
@@ -131,16 +132,16 @@ static rn_type chosen_type(rn_type type, int marks, rn_storage storage)
 {
     if (marks & PINNED)
         return type;
-    if (storage == RN_STORE_WIDE)
-        return type == RN_F16 || type == RN_BF16 ? RN_F32 : type;
+    if (type == RN_F16 || type == RN_BF16) {
+        bool gains = (marks & DELICATE) && !(marks & READ_BY_LAYER);
+        return storage == RN_STORE_WIDE || gains ? RN_F32 : type;
+    }
     bool fits = (marks & ACTIVATION) && (marks & LEADS_TO_LAYER) && !(marks & DELICATE);
-    return type == RN_F32 && fits ? RN_F16 : type;
+    return storage == RN_STORE_HALF && type == RN_F32 && fits ? RN_F16 : type;
 }
 
 void rn_choose_storage(rn_pass *pass, rn_storage storage)
 {
-    if (storage == RN_STORE_AS_DECLARED)
-        return;
     const rn_graph *graph = pass->b->graph;
     uint8_t *marks = RN_SCRATCH(pass, uint8_t, graph->value_count);
     mark_from_outputs(graph, marks);
