@@ -41,6 +41,7 @@ test: dev
 
 test-full: test test-sanitize
 	scripts/install-packages cross
+	$(PIP) install -r requirements-full.txt
 	$(PYTEST) -m slow
 
 test-sanitize: packages-test

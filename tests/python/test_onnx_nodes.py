@@ -1,6 +1,7 @@
 """ONNX's own node tests, unmodified, through runnel.backend. onnx_exceptions.toml lists those that
 do not pass; it must name all of them and no others."""
 
+import re
 import tomllib
 import warnings
 from pathlib import Path
@@ -17,6 +18,7 @@ import runnel
 import runnel.backend
 
 LEAST_PASSING = 0.93
+KINDS = ("refused", "disputed", "undefined", "rounded")
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("onnx_exceptions.toml").read_text())
 
 
@@ -58,11 +60,16 @@ def failure_of(test):
     return None
 
 
-def complaint(name, failure, is_listed_version):
-    refused, disputed = (
-        listed("refused").get(name),
-        (listed("disputed") | listed("undefined")).get(name),
-    )
+def is_within_two_half_steps(failure):
+    found = re.search(r"Max relative difference among violations: (\S+)", str(failure))
+    return found and float(found[1]) <= 2 * np.finfo(np.float16).eps
+
+
+def complaint(name, failure, is_listed_version, device):
+    refused = listed("refused").get(name)
+    disputed = (listed("disputed") | listed("undefined")).get(name)
+    if device != "cpu" and name in listed("rounded") and is_within_two_half_steps(failure):
+        return None
     if refused:
         as_listed = (
             isinstance(failure, runnel.Error) and failure.status == runnel.Status.UNSUPPORTED
@@ -80,11 +87,11 @@ def complaint(name, failure, is_listed_version):
 def test_node_tests_pass_or_are_listed(chosen_device):
     failures = {name: failure_of(test) for name, test in node_tests(chosen_device).items()}
     is_listed_version = onnx.__version__ == EXCEPTIONS["onnx"]
-    complaints = {name: complaint(name, f, is_listed_version) for name, f in failures.items()}
+    complaints = {
+        name: complaint(name, f, is_listed_version, chosen_device) for name, f in failures.items()
+    }
     if is_listed_version:
-        missing = (
-            listed("refused") | listed("disputed") | listed("undefined")
-        ).keys() - failures.keys()
+        missing = {name for kind in KINDS for name in listed(kind)} - failures.keys()
         complaints |= dict.fromkeys(missing, "is listed, but does not exist")
     report = [f"{name} {text}" for name, text in complaints.items() if text]
     assert not report, "\n".join(report)
