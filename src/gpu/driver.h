@@ -23,6 +23,7 @@ typedef struct {
     int local_bytes;    /* that a group can share; at least 32 for each of its threads */
     int vector_accumulators; /* four-wide sums that a thread can keep in registers */
     bool emulated_local; /* local memory is no faster than global, so staging through it loses */
+    bool byte_dots;      /* the prelude's dot_bytes is about one instruction */
     bool int64;
     bool exact_division; /* float division and square roots are correctly rounded */
 

@@ -21,8 +21,10 @@ static const rn_variant *const variants[] = {
 
     &rn_portable_map,
     &rn_portable_depthwise,
+    &rn_portable_conv_dot,
     &rn_portable_conv,
     &rn_portable_deconv,
+    &rn_portable_matmul_dot,
     &rn_portable_matmul,
     &rn_portable_pool,
     &rn_portable_resize,

@@ -38,8 +38,36 @@ def check_network():
     print([device["description"] for device in runnel.devices()])
 
 
-def under_oclgrind(**variables):
-    command = ["oclgrind", "--data-races", "--check-api", "--inst-counts", sys.executable, __file__]
+def check_byte_products():
+    """Extreme bytes, each pair of signs, padding, groups and ragged columns, against the CPU."""
+    random = np.random.default_rng(0)
+    cases = [
+        ("ConvInteger<pads = [1, 1, 2, 0], group = 2>", (1, 16, 5, 4), (10, 8, 3, 3), "uint8", 3),
+        ("ConvInteger<pads = [1, 0, 0, 1]>", (1, 4, 9, 9), (16, 4, 2, 2), "int8", -128),
+        ("MatMulInteger", (2, 7, 40), (2, 40, 9), "uint8", 255),
+        ("MatMulInteger", (67, 36), (36, 24), "int8", 0),
+    ]
+    for index, (op, x_shape, w_shape, x_type, x_zero) in enumerate(cases):
+        w_type, w_zero = [("uint8", 131), ("int8", 0), ("int8", -7), ("uint8", 0)][index]
+        x = random.integers(0, 256, x_shape).astype(x_type)
+        w = random.integers(0, 256, w_shape).astype(w_type)
+        model = onnx.parser.parse_model(
+            f"""<ir_version: 9, opset_import: ["": 19]>
+            g ({x_type}{list(x_shape)} x) => (int32{["?"] * len(x_shape)} y)
+            <{x_type} p = {{{x_zero}}}, {w_type} q = {{{w_zero}}}>
+            {{ y = {op}(x, w, p, q) }}""".replace("'", "")
+        )
+        model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+        got, want = (
+            runnel.Session(model.SerializeToString(), device, strict=True).run({"x": x})["y"]
+            for device in ("opencl:0", "cpu")
+        )
+        np.testing.assert_array_equal(got, want)
+
+
+def under_oclgrind(check=check_network, options=(), **variables):
+    command = ["oclgrind", "--data-races", "--check-api", "--inst-counts", *options]
+    command += [sys.executable, __file__, check.__name__]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -63,9 +91,38 @@ def test_long_dispatches_are_split():
     assert printed.count("kernel 'rn_reduce'") > 2
 
 
+BYTE_SUM = "+".join(f"(a).{lane}*(b).{lane}" for lane in "xyzw")
+WORD_SUM = BYTE_SUM.replace("(a)", "as_char4(a)").replace("(b)", "as_char4(b)")
+
+# Macros stand in for the built-in functions. `rotate` by zero marks their use in the counts.
+STAND_INS = {
+    "plain": "",
+    "arm": f"-DARM_DOTS -Darm_dot(a,b)=rotate({BYTE_SUM},0)",
+    "khr": "-DKHR_DOTS -D__opencl_c_integer_dot_product_input_4x8bit_packed "
+    f"-Ddot_4x8packed_ss_int(a,b)=rotate({WORD_SUM},0)",
+}
+
+
+@needs_oclgrind
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[] if k == "arm" else pytest.mark.slow) for k in STAND_INS]
+)
+def test_dot_products_give_the_cpus_bits(kind, tmp_path):
+    printed = under_oclgrind(
+        check_byte_products,
+        ["--build-options", STAND_INS[kind]],
+        RUNNEL_OPENCL_FAMILY="mali-valhall",
+        RUNNEL_OPENCL_DOTS="1",
+        RUNNEL_CACHE_DIR=str(tmp_path),
+    )
+    assert printed.count("kernel 'rn_conv_dot'") == printed.count("kernel 'rn_matmul_dot'") == 2
+    assert ("rotate" in printed) == (kind != "plain")
+
+
 @pytest.mark.parametrize(
     "variable, value",
     [
+        ("RUNNEL_OPENCL_DOTS", "yes"),
         ("RUNNEL_OPENCL_FAMILY", "mali"),
         ("RUNNEL_OPENCL_DISPATCH_MS", "-1"),
         ("RUNNEL_OPENCL_DISPATCH_MS", "nan"),
@@ -81,4 +138,4 @@ def test_a_wrong_override_is_named(variable, value, monkeypatch):
 
 
 if __name__ == "__main__":
-    check_network()
+    globals()[sys.argv[1]]()

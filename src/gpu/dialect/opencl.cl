@@ -66,6 +66,15 @@ typedef ulong4 u64x4;
 #define bits_from_float(value) as_uint(value)
 #define multiply_high(a, b) mul_hi(a, b)
 
+/* The sum of the products of two words' signed bytes. product_dot.clh has a plain version. The
+ * host says which extension there is, since clang defines the macro of Arm's on any device. */
+#if defined(ARM_DOTS)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#define dot_bytes(a, b) arm_dot(as_char4(a), as_char4(b))
+#elif defined(KHR_DOTS) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#define dot_bytes(a, b) dot_4x8packed_ss_int(a, b)
+#endif
+
 #define EXACT_OPERATION(name, op)                        \
     FUNCTION float name(float a, float b)                \
     {                                                    \

@@ -22,10 +22,10 @@ static const rn_family families[] = {
     [CPU] =
     {"cpu",          1024,  8, true,  512, 16,  0,  32,  15e9,  50e-6},
     [OTHER_CARD] =
-    {"card",         1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6},
+    {"card",         1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6, {NULL}, RN_DOTS_NEVER},
     [OTHER_INTEGRATED] =
     {"integrated",    256,  4, true,  512, 16, 50,  32,  15e9,  50e-6},
-    {"nvidia",       1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6, {"NVIDIA"}},
+    {"nvidia",       1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6, {"NVIDIA"}, RN_DOTS_NEVER},
     {"intel",         256,  8, false,  64, 16, 50,   8,  20e9,  20e-6, {"Intel"}},
     {"mali-midgard",   64,  4, true,  256, 24, 50,   8,   7e9,  80e-6, {"Mali-T", "Mali T"}},
     {"mali-bifrost",   64,  6, true,  384, 24, 50,  12,   8e9,  60e-6,
@@ -101,13 +101,8 @@ static rn_status find_by_name(const char *name, rn_family *out)
     return RN_ERR_DEVICE;
 }
 
-rn_status rn_family_override(rn_family *family)
+static rn_status set_dispatch_limit(const char *limit, rn_family *family)
 {
-    const char *name = getenv("RUNNEL_OPENCL_FAMILY"), *limit = getenv("RUNNEL_OPENCL_DISPATCH_MS");
-    if (name && *name)
-        RN_TRY(find_by_name(name, family));
-    if (!limit || !*limit)
-        return RN_OK;
     char *end;
     double ms = strtod(limit, &end);
     if (*end || !(ms >= 0 && ms <= MAX_DISPATCH_MS))
@@ -116,4 +111,23 @@ rn_status rn_family_override(rn_family *family)
                        MAX_DISPATCH_MS);
     family->dispatch_ms = ms;
     return RN_OK;
+}
+
+static rn_status set_dots(const char *choice, rn_family *family)
+{
+    if (strcmp(choice, "0") != 0 && strcmp(choice, "1") != 0)
+        return rn_fail(RN_ERR_DEVICE, "RUNNEL_OPENCL_DOTS: '%s' is neither 0 nor 1", choice);
+    family->dots = *choice == '1' ? RN_DOTS_ALWAYS : RN_DOTS_NEVER;
+    return RN_OK;
+}
+
+rn_status rn_family_override(rn_family *family)
+{
+    const char *name = getenv("RUNNEL_OPENCL_FAMILY"), *limit = getenv("RUNNEL_OPENCL_DISPATCH_MS");
+    const char *dots = getenv("RUNNEL_OPENCL_DOTS");
+    if (name && *name)
+        RN_TRY(find_by_name(name, family));
+    if (limit && *limit)
+        RN_TRY(set_dispatch_limit(limit, family));
+    return dots && *dots ? set_dots(dots, family) : RN_OK;
 }

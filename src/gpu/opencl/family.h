@@ -9,6 +9,9 @@
 
 #define RN_FAMILY_MAX_MARKS 6
 
+/* When 8-bit products use dot-product instructions. */
+typedef enum { RN_DOTS_IF_OFFERED, RN_DOTS_NEVER, RN_DOTS_ALWAYS } rn_dot_use;
+
 typedef struct {
     const char *name;
 
@@ -24,6 +27,7 @@ typedef struct {
     double lanes_per_unit, bytes_per_second, seconds_per_step;
 
     const char *marks[RN_FAMILY_MAX_MARKS]; /* a label holds one of these */
+    rn_dot_use dots;
 } rn_family;
 
 typedef struct {
@@ -36,7 +40,7 @@ rn_quirks rn_quirks_of(const char *label);
 
 const rn_family *rn_family_of(const char *label, bool is_real_gpu, bool shares_memory);
 
-/* Applies RUNNEL_OPENCL_FAMILY and RUNNEL_OPENCL_DISPATCH_MS, or fails if either is not valid. */
+/* Applies RUNNEL_OPENCL_FAMILY, _DISPATCH_MS and _DOTS, or fails if one is not valid. */
 rn_status rn_family_override(rn_family *family);
 
 #endif

@@ -77,6 +77,16 @@ static short_text describe(const rn_opencl_device *device)
     return description;
 }
 
+/* The build option that tells the prelude which dot product there is; empty for none. */
+static const char *dot_option(const rn_opencl_device *device)
+{
+    if (device->family.dots == RN_DOTS_NEVER)
+        return "";
+    if (rn_opencl_has_extension(device, "cl_arm_integer_dot_product_int8"))
+        return " -DARM_DOTS";
+    return rn_opencl_has_extension(device, "cl_khr_integer_dot_product") ? " -DKHR_DOTS" : "";
+}
+
 static rn_gpu_caps query_caps(const rn_opencl_device *device)
 {
     const rn_family *family = &device->family;
@@ -97,6 +107,7 @@ static rn_gpu_caps query_caps(const rn_opencl_device *device)
         .local_bytes = (int)rn_min_i64((int64_t)local_bytes, INT32_MAX),
         .emulated_local = family->emulated_local,
         .vector_accumulators = family->vector_accumulators,
+        .byte_dots = family->dots == RN_DOTS_ALWAYS || *dot_option(device),
         .int64 = !embedded || rn_opencl_has_extension(device, "cles_khr_int64"),
         .exact_division =
             query_ulong(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
@@ -136,9 +147,9 @@ static void fill_device(const rn_opencl_device *found, int index, rn_opencl *ope
     opencl->id = found->id;
     opencl->family = found->family;
     opencl->quirks = found->quirks;
-    snprintf(opencl->build_options, sizeof opencl->build_options, "-cl-std=CL1.2 -w%s%s",
+    snprintf(opencl->build_options, sizeof opencl->build_options, "-cl-std=CL1.2 -w%s%s%s",
              gpu->caps.exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
-             found->family.dispatch_ms > 0 ? " -DSPLIT_DISPATCHES" : "");
+             found->family.dispatch_ms > 0 ? " -DSPLIT_DISPATCHES" : "", dot_option(found));
     rn_hash_add_string(&gpu->compiler, opencl->build_options);
     rn_hash_add_string(&gpu->compiler, found->model);
     rn_hash_add_string(&gpu->compiler, query_text(found, CL_DEVICE_VERSION).text);

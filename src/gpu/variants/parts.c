@@ -8,6 +8,7 @@
 
 #include "base/half.h"
 #include "gpu/expression.h"
+#include "gpu/variants/dot.h"
 
 #define MAX_WINDOW_REACH ((int64_t)1 << 30)
 
@@ -167,7 +168,10 @@ void rn_launch_factors(rn_launch *launch, const rn_node *node, const rn_matrices
 {
     rn_value *x = node->in[0], *b = node->in[1], *bias = node->in[2];
     rn_launch_read(launch, "x", x);
-    rn_launch_matrices(launch, b, matrices);
+    if (matrices->byte_dots)
+        rn_launch_byte_dots(launch, node, matrices, x_zero, b_zero);
+    else
+        rn_launch_matrices(launch, b, matrices);
     if (bias)
         rn_launch_read(launch, "bias", bias);
     rn_launch_result(launch, node);

@@ -34,6 +34,7 @@ void rn_launch_window(rn_launch *launch, const rn_node *node, const rn_window *w
 typedef struct {
     int64_t count, rows, columns;
     bool transposed; /* each is stored as columns x rows */
+    bool byte_dots;  /* rn_launch_factors packs them as dot.h does */
 } rn_matrices;
 
 /* Declares `value` as `b`, with COLUMNS and the B_ strides. Weights are packed so that rows are

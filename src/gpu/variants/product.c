@@ -1,6 +1,7 @@
 /* product.c: conv, deconv and matmul in register tiles (kernels/product.clh), and depthwise conv.
  */
 #include "gpu/embedded.h"
+#include "gpu/variants/dot.h"
 #include "gpu/variants/parts.h"
 #include "gpu/variants/portable.h"
 #include "gpu/variants/tiling.h"
@@ -17,15 +18,17 @@ static int64_t output_pixels(const rn_node *node)
     return rn_count(node->out[0]) / rn_dim(node->out[0], -1);
 }
 
-static rn_status launch_convolution(rn_launch *launch, const rn_node *node, int64_t rows)
+static rn_status launch_convolution(rn_launch *launch, const rn_node *node, int64_t rows,
+                                    bool byte_dots)
 {
     const rn_conv_attrs *attrs = node->attrs;
     rn_product sizes = {.batches = attrs->groups,
                         .rows = rows,
                         .taps = rn_window_taps(&attrs->window),
                         .depth = rn_dim(node->in[1], -1),
-                        .columns = rn_dim(node->in[1], 0) / attrs->groups};
-    rn_matrices weights = {attrs->groups, sizes.taps * sizes.depth, sizes.columns, true};
+                        .columns = rn_dim(node->in[1], 0) / attrs->groups,
+                        .byte_dots = byte_dots};
+    rn_matrices weights = {attrs->groups, sizes.taps * sizes.depth, sizes.columns, true, byte_dots};
     rn_launch_window(launch, node, &attrs->window);
     rn_launch_factors(launch, node, &weights, attrs->x_zero, attrs->weight_zero);
     return rn_launch_product(launch, node, &sizes);
@@ -41,14 +44,31 @@ static bool is_pointwise(const rn_window *window)
     return true;
 }
 
-static rn_status plan_conv(rn_draft *draft, const rn_node *node)
+static rn_status draft_conv(rn_draft *draft, const rn_node *node, bool byte_dots)
 {
     const rn_conv_attrs *attrs = node->attrs;
     RN_TRY(rn_check_window(node, &attrs->window));
     rn_launch launch;
-    rn_launch_begin(&launch, draft, "conv", rn_kernel_conv);
+    rn_launch_begin(&launch, draft, byte_dots ? "conv_dot" : "conv", rn_kernel_conv);
     rn_launch_constant(&launch, "POINTWISE", is_pointwise(&attrs->window));
-    return launch_convolution(&launch, node, output_pixels(node));
+    return launch_convolution(&launch, node, output_pixels(node), byte_dots);
+}
+
+static rn_status plan_conv(rn_draft *draft, const rn_node *node)
+{
+    return draft_conv(draft, node, false);
+}
+
+static bool suits_conv_dot(const rn_draft *draft, const rn_node *node)
+{
+    const rn_conv_attrs *attrs = node->attrs;
+    return rn_suits_byte_dots(draft, node, rn_dim(node->in[1], -1), attrs->x_zero,
+                              attrs->weight_zero);
+}
+
+static rn_status plan_conv_dot(rn_draft *draft, const rn_node *node)
+{
+    return draft_conv(draft, node, true);
 }
 
 static rn_status plan_deconv(rn_draft *draft, const rn_node *node)
@@ -63,7 +83,7 @@ static rn_status plan_deconv(rn_draft *draft, const rn_node *node)
     rn_launch launch;
     rn_launch_begin(&launch, draft, "deconv", rn_kernel_deconv);
     rn_launch_extent(&launch, "IMAGES", rn_dim(node->out[0], 0));
-    return launch_convolution(&launch, node, rows);
+    return launch_convolution(&launch, node, rows, false);
 }
 
 static bool suits_depthwise(const rn_draft *draft, const rn_node *node)
@@ -116,26 +136,46 @@ static void launch_batches(rn_launch *launch, const rn_node *node, rn_shape batc
     rn_launch_list(launch, "B_BATCH_STRIDES", strides[1], batch.rank, RN_BIND_EXTENT);
 }
 
-static rn_status plan_matmul(rn_draft *draft, const rn_node *node)
+static rn_status draft_matmul(rn_draft *draft, const rn_node *node, bool byte_dots)
 {
     const rn_matmul_attrs *attrs = node->attrs;
     const rn_shape *b_shape = &node->in[1]->shape;
     rn_matmul_sizes m = rn_matmul_measure(node);
-    rn_matrices b = {rn_shape_product(b_shape, 0, b_shape->rank - 2), m.k, m.n, attrs->transpose_b};
+    rn_matrices b = {rn_shape_product(b_shape, 0, b_shape->rank - 2), m.k, m.n, attrs->transpose_b,
+                     byte_dots};
     if (b.count == 1 && !attrs->transpose_a) { /* the batches are only more rows */
         m.m *= rn_shape_count(&m.batch);
         m.batch = RN_SCALAR_SHAPE;
     }
 
     rn_launch launch;
-    rn_launch_begin(&launch, draft, "matmul", rn_kernel_matmul);
+    rn_launch_begin(&launch, draft, byte_dots ? "matmul_dot" : "matmul", rn_kernel_matmul);
     rn_launch_constant(&launch, "X_TRANSPOSED", attrs->transpose_a);
     launch_batches(&launch, node, m.batch);
     rn_launch_factors(&launch, node, &b, attrs->a_zero, attrs->b_zero);
-    rn_product sizes = {rn_shape_count(&m.batch), m.m, 1, m.k, m.n, attrs->transpose_a};
+    rn_product sizes = {rn_shape_count(&m.batch), m.m, 1, m.k, m.n, attrs->transpose_a, byte_dots};
     return rn_launch_product(&launch, node, &sizes);
 }
 
+static rn_status plan_matmul(rn_draft *draft, const rn_node *node)
+{
+    return draft_matmul(draft, node, false);
+}
+
+static bool suits_matmul_dot(const rn_draft *draft, const rn_node *node)
+{
+    const rn_matmul_attrs *attrs = node->attrs;
+    return !attrs->transpose_a &&
+           rn_suits_byte_dots(draft, node, rn_dim(node->in[0], -1), attrs->a_zero, attrs->b_zero);
+}
+
+static rn_status plan_matmul_dot(rn_draft *draft, const rn_node *node)
+{
+    return draft_matmul(draft, node, true);
+}
+
+const rn_variant rn_portable_conv_dot = {&rn_op_conv, suits_conv_dot, plan_conv_dot};
+const rn_variant rn_portable_matmul_dot = {&rn_op_matmul, suits_matmul_dot, plan_matmul_dot};
 const rn_variant rn_portable_conv = {&rn_op_conv, NULL, plan_conv};
 const rn_variant rn_portable_deconv = {&rn_op_deconv, NULL, plan_deconv};
 const rn_variant rn_portable_depthwise = {&rn_op_conv, suits_depthwise, plan_depthwise};

@@ -68,7 +68,7 @@ static bool fits(const problem *p, const shape *form)
                                     s->taps * steps >= form->min_steps && 2 * steps >= form->rows);
 
     int64_t block_columns = rn_round_up(s->columns, LINE_QUADS * 4 * form->quads);
-    return !p->caps->emulated_local && p->caps->max_group_size >= GROUP_SIZE &&
+    return !p->caps->emulated_local && !s->byte_dots && p->caps->max_group_size >= GROUP_SIZE &&
            p->caps->local_bytes >= STAGE_BYTES && p->sum_bytes == 4 * sizeof(float) &&
            s->depth >= form->stage_depth && s->taps * steps >= form->min_steps * form->team_size &&
            4 * s->columns >= 3 * block_columns;

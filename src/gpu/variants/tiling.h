@@ -6,7 +6,7 @@
 
 typedef struct {
     int64_t batches, rows, taps, depth, columns;
-    bool x_transposed;
+    bool x_transposed, byte_dots;
 } rn_product;
 
 /* Ends the launch of a conv, deconv or matmul whose factors have been declared. */

@@ -101,7 +101,8 @@ rn_value *sample_encoder(rn_builder *b, const void *context)
 static rn_value *integer_network(rn_builder *b, const void *context)
 {
     (void)context;
-    rn_value *x = rn_input(b, RN_I8, RN_SHAPE(1, 9, 9, 5));
+    rn_value *x = rn_input(b, RN_I8, RN_SHAPE(1, 9, 9, 8));
+    x = rn_cast(b, convolve(b, x, 5, square(3, 1), 1), RN_I8);
     rn_value *multipliers = weights(b, RN_I32, RN_SHAPE(10)), *shift = rn_scalar_int(b, RN_I32, -3);
     x = rn_cast(b, rn_rescale(b, convolve(b, x, 10, square(3, 1), 5), multipliers, shift), RN_I8);
     x = rn_cumulative(b, convolve(b, x, 7, square(1, 1), 1), &(rn_cumulative_attrs){.axis = 1});

@@ -43,6 +43,7 @@ static const rn_gpu_caps board = {.compute_units = 4,
                                   .max_group_size = 64,
                                   .local_bytes = 4096,
                                   .vector_accumulators = 4,
+                                  .byte_dots = true,
                                   .int64 = true};
 
 static rn_nvrtc nvrtc;
