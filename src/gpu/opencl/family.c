@@ -109,7 +109,7 @@ static rn_status set_dispatch_limit(const char *limit, rn_family *family)
         return rn_fail(RN_ERR_DEVICE,
                        "RUNNEL_OPENCL_DISPATCH_MS: '%s' is not a number from 0 to %d", limit,
                        MAX_DISPATCH_MS);
-    family->dispatch_ms = ms;
+    family->dispatch_ms = (float)ms;
     return RN_OK;
 }
 

@@ -21,7 +21,7 @@ typedef struct {
     int busy_threads_per_unit;
 
     int launches_per_flush; /* mobile drivers start no work until a flush, which costs time */
-    double dispatch_ms;     /* the most work to hand over at once; 0 for no limit */
+    float dispatch_ms;      /* the most work to hand over at once; 0 for no limit */
 
     /* For estimates of time. */
     double lanes_per_unit, bytes_per_second, seconds_per_step;

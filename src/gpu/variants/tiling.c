@@ -21,14 +21,14 @@ typedef struct {
     int stage_depth; /* 0 if the factors do not go through local memory */
     int team_size;   /* exactly this if staged, else at most this */
     int min_steps;   /* of four multiplications deep, that each member should have to take */
-    double min_load; /* threads that it should make, as a share of those that fill the device */
     bool is_stopgap; /* only for a device with no room for a larger tile */
+    double min_load; /* threads that it should make, as a share of those that fill the device */
 } shape;
 
 static const shape shapes[] = {
-    {8, 2, 16, 1, 8, 1.0}, {8, 2, 16, 2, 8, 0.7},  {8, 2, 32, 4, 16, 0.7},
-    {8, 2, 0, 16, 4, 0.5}, {4, 2, 0, 16, 4, 0.5},  {3, 2, 0, 16, 4, 0.5, true},
-    {4, 1, 0, 64, 1, 0.5}, {2, 1, 0, 64, 1, 0.25}, {1, 1, 0, 64, 1, 0},
+    {8, 2, 16, 1, 8, false, 1.0}, {8, 2, 16, 2, 8, false, 0.7},  {8, 2, 32, 4, 16, false, 0.7},
+    {8, 2, 0, 16, 4, false, 0.5}, {4, 2, 0, 16, 4, false, 0.5},  {3, 2, 0, 16, 4, true, 0.5},
+    {4, 1, 0, 64, 1, false, 0.5}, {2, 1, 0, 64, 1, false, 0.25}, {1, 1, 0, 64, 1, false, 0},
 };
 
 typedef struct {
