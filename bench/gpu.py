@@ -85,10 +85,10 @@ def peer_engine(model: torch.nn.Module, x: NDArray[np.float32]) -> Engine:
     model.half()
     if x.ndim == 4:
         half_input = half_input.contiguous(memory_format=torch.channels_last)
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
     compiled = torch.compile(model)
 
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     torch.cuda.synchronize()
     torch.cuda.set_stream(stream)
     for _ in range(WARM_UP_RUNS):
@@ -104,7 +104,7 @@ def peer_engine(model: torch.nn.Module, x: NDArray[np.float32]) -> Engine:
     def host_to_host() -> NDArray[np.float32]:
         half_input.copy_(torch.from_numpy(x).cuda())
         graph.replay()
-        return output.float().cpu().numpy()
+        return np.asarray(output.float().cpu())
 
     return Engine(on_device, host_to_host, output)
 

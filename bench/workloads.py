@@ -87,7 +87,7 @@ def _bert_encoder() -> torch.nn.Module:
     import torch
     import transformers
 
-    class Encoder(torch.nn.Module):
+    class Encoder(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.layers = transformers.BertModel(transformers.BertConfig()).encoder
