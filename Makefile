@@ -49,13 +49,14 @@ test-sanitize: packages-test
 	cmake --build build/sanitize --parallel $(JOBS)
 	ctest --test-dir build/sanitize --output-on-failure --no-tests=error --parallel $(JOBS)
 
+# clang-tidy gets one file at a time: given several, it misreads va_start in all but the first.
 lint: dev
 	scripts/install-packages lint
 	$(FILES) '*.c' '*.h' '*.cl' '*.clh' '*.hpp' | xargs -0 clang-format --dry-run --Werror
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
-	$(FILES) '*.c' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build/dev --quiet \
+	$(FILES) '*.c' | xargs -0 -n 1 -P $(JOBS) clang-tidy -p build/dev --quiet \
 		--extra-arg=-fno-caret-diagnostics
 
 clean:

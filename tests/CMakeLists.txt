@@ -19,6 +19,12 @@ set_target_properties(opencl_stand_in PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(opencl_stand_in INTERFACE .)
 target_link_libraries(opencl_stand_in PUBLIC ${OPENCL_LOADER} PRIVATE ${CMAKE_DL_LIBS})
 
+# tests/python/simulator.py builds these itself. The target gives clang-tidy their flags.
+add_library(cuda_simulator OBJECT EXCLUDE_FROM_ALL cuda_simulator/driver.c cuda_simulator/threads.c)
+target_include_directories(cuda_simulator PRIVATE ../src ../include)
+target_compile_definitions(cuda_simulator PRIVATE SIMULATOR_SOURCES="")
+target_compile_options(cuda_simulator PRIVATE -w)
+
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})

@@ -10,6 +10,6 @@ endif()
 
 # GCC's first scheduling pass, which is on for Arm, hoists loads until a tile no longer fits the
 # registers.
-if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT RUNNEL_X86)
   set_source_files_properties(cpu/arm/neon.c PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
 endif()

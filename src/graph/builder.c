@@ -58,10 +58,11 @@ void *rn_grow(rn_builder *b, void *items, size_t count, size_t size)
     return check_memory(b, rn_arena_grow(&b->graph->arena, items, count, size));
 }
 
+/* NULL items stand for zeros. */
 static void *duplicate(rn_builder *b, const void *items, int64_t count, size_t size)
 {
     void *copy = rn_new(b, count, size);
-    if (count > 0 && size > 0)
+    if (items)
         memcpy(copy, items, (size_t)count * size);
     return copy;
 }
@@ -228,7 +229,7 @@ rn_node *rn_new_node(rn_builder *b, const rn_op *op, const void *attrs, rn_value
     rn_node *node = RN_NEW(b, rn_node, 1);
     node->op = op;
     node->name = b->name;
-    node->attrs = attrs ? duplicate(b, attrs, 1, op->attrs_size) : rn_new(b, 1, op->attrs_size);
+    node->attrs = duplicate(b, attrs, 1, op->attrs_size);
     node->in = duplicate(b, in, count, sizeof(rn_value *));
     node->in_count = node->own_count = count;
     if (expr)

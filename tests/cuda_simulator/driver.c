@@ -3,7 +3,7 @@
  * with compile.sh, and does all work at once on the host.
  *
  * SIMULATOR_SOURCES is this folder, and SIMULATOR_FOLDER one in which it leaves each kernel. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier)
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -19,6 +19,8 @@
 #define BUFFER_ALIGNMENT 256
 
 static const char *failure = "the simulator failed";
+
+// NOLINTBEGIN(misc-unused-parameters, bugprone-macro-parentheses): NVIDIA's signatures, and aliases
 
 /* ---- The device ---- */
 
@@ -245,3 +247,5 @@ ALIAS(cuGraphExecDestroy, succeed)
 ALIAS(cuModuleUnload, succeed)
 ALIAS(nvrtcGetProgramLogSize, succeed)
 ALIAS(nvrtcGetProgramLog, succeed)
+
+// NOLINTEND(misc-unused-parameters, bugprone-macro-parentheses)

@@ -1,4 +1,5 @@
 /* attention.c: plans matmul, softmax and matmul as one kernel, and their projections as another. */
+#include <assert.h>
 #include <string.h>
 
 #include "gpu/embedded.h"
@@ -208,7 +209,9 @@ static int choose_split(const rn_draft *draft, int64_t groups, int64_t keys, int
 static rn_status plan(rn_draft *draft, const rn_node *node)
 {
     attention a;
-    find_attention(draft, node, &a);
+    bool found = find_attention(draft, node, &a);
+    assert(found); /* `suits` has found it too */
+    (void)found;
     RN_TRY(join_projections(draft, &a));
 
     rn_matmul_sizes scores = rn_matmul_measure(a.scores);

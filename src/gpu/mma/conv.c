@@ -1,5 +1,6 @@
 /* conv.c: plans products on the matrix unit, alone or with the window that reads them. */
 #include "ops/conv.h"
+#include <assert.h>
 #include <math.h>
 
 #include "gpu/embedded.h"
@@ -208,7 +209,9 @@ static void declare_filter(rn_launch *launch, const rn_node *node)
 static rn_status plan_fusion(rn_draft *draft, const rn_node *node)
 {
     fusion f;
-    find_fusion(draft, node, &f);
+    bool found = find_fusion(draft, node, &f);
+    assert(found); /* `suits` has found it too */
+    (void)found;
     rn_launch launch;
     rn_launch_begin(&launch, draft, f.product.part_count > 0 ? "mma_conv_window" : "patch_window",
                     rn_kernel_mma_conv_window);

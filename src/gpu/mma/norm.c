@@ -1,4 +1,6 @@
 /* norm.c: plans a norm whose rows fit in a warp's registers. */
+#include <assert.h>
+
 #include "ops/norm.h"
 
 #include "gpu/embedded.h"
@@ -38,7 +40,9 @@ static bool suits(const rn_draft *draft, const rn_node *node)
 static rn_status plan(rn_draft *draft, const rn_node *node)
 {
     const rn_norm_attrs *attrs = node->attrs;
-    int64_t width = row_width(node), rows = rn_count(node->in[0]) / width;
+    int64_t width = row_width(node);
+    assert(width > 0);
+    int64_t rows = rn_count(node->in[0]) / width;
     int lanes = RN_WARP_SIZE;
     while (lanes * 2 >= width)
         lanes /= 2;
