@@ -39,7 +39,7 @@ typedef struct rn_value {
 } rn_value;
 
 /* What a reference kernel works on: dense aligned memory for each input (NULL where the node's is)
- * and output. Outputs overlap nothing. */
+ * and output. Outputs overlap nothing, except as `updated_input` allows. */
 typedef struct {
     const void *const *in;
     void *const *out;
@@ -72,6 +72,10 @@ typedef struct {
 
     size_t (*scratch_bytes)(const rn_node *node); /* that `reference` needs; NULL for none */
     double (*flops)(const rn_node *node);         /* NULL for one an output element */
+
+    /* For an operator that updates state: the input whose very bytes `output` may be, or -1. Its
+     * kernels must be right whether the two are the same or apart. NULL for none. */
+    int (*updated_input)(const rn_node *node, int output);
 } rn_op;
 
 struct rn_node {
@@ -103,6 +107,11 @@ typedef struct {
     /* More graphs like this one are expected, with other extents. Whatever does not follow from the
      * weights should then stay out of compiled kernels and packed layouts. */
     bool varies;
+
+    /* The graph is one of several, lowered at different lengths, that the streaming rewrite will
+     * compare node by node. So copies and pads stay even where they change nothing, and attention
+     * is spelled out. */
+    bool is_probe;
 
     rn_node **user_lists; /* edit.c's own */
     size_t user_capacity;
