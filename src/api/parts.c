@@ -1,5 +1,5 @@
 /* parts.c: puts a refusal in the place of each part that is left out. The build defines RN_WITH_*
- * as 0 or 1, and for this file alone. */
+ * as 0 or 1, and RN_ABSENT_FORMATS if any importer is left out, for this file alone. */
 #include "api/parts.h"
 
 #include "cpu/cpu.h"
@@ -9,12 +9,7 @@
 
 /* ---- Importers ---- */
 
-#if RN_WITH_ONNX && RN_WITH_TFLITE
-
-/* ONNX has no magic number, so it is asked last. */
-const rn_format *const rn_formats[] = {&rn_tflite_format, &rn_onnx_format};
-
-#else
+#ifdef RN_ABSENT_FORMATS
 
 static bool recognise_anything(rn_bytes file)
 {
@@ -25,19 +20,26 @@ static bool recognise_anything(rn_bytes file)
 static rn_status refuse_file(rn_model *model, rn_bytes file, const rn_load_options *options)
 {
     (void)model, (void)file, (void)options;
-    return rn_fail(RN_ERR_UNSUPPORTED, "not %s model, and runnel was built with RUNNEL_WITH_%s=OFF",
-                   RN_WITH_ONNX ? "an ONNX" : "a TFLite", RN_WITH_ONNX ? "TFLITE" : "ONNX");
+    return rn_fail(RN_ERR_UNSUPPORTED, "not a model that this build of runnel reads: it has %s",
+                   RN_ABSENT_FORMATS);
 }
 
 static const rn_format absent_format = {.recognise = recognise_anything, .parse = refuse_file};
 
-#if RN_WITH_ONNX
-const rn_format *const rn_formats[] = {&rn_onnx_format, &absent_format};
-#else
-const rn_format *const rn_formats[] = {&rn_tflite_format, &absent_format};
 #endif
 
+/* Formats with a magic number come first. */
+const rn_format *const rn_formats[] = {
+#if RN_WITH_TFLITE
+    &rn_tflite_format,
 #endif
+#if RN_WITH_ONNX
+    &rn_onnx_format,
+#endif
+#ifdef RN_ABSENT_FORMATS
+    &absent_format,
+#endif
+};
 
 const size_t rn_format_count = RN_COUNT_OF(rn_formats);
 

@@ -57,6 +57,11 @@ void rn_file_unmap(rn_bytes mapping)
         munmap((void *)mapping.data, mapping.size);
 }
 
+bool rn_file_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
 void rn_file_release_pages(rn_bytes part)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);

@@ -9,6 +9,8 @@
 rn_status rn_file_map(const char *path, rn_bytes *out);
 void rn_file_unmap(rn_bytes mapping);
 
+bool rn_file_exists(const char *path);
+
 /* Lets the system drop the pages that lie wholly within `part` of a mapping; they are read from the
  * file again if touched. */
 void rn_file_release_pages(rn_bytes part);

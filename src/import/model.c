@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/table.h"
+#include "import/impostors.h"
 #include "import/order.h"
 
 rn_status rn_model_add_metadata(rn_model *model, const char *key, rn_bytes value)
@@ -146,38 +147,12 @@ rn_status rn_model_check_operators(const rn_model *model)
 
 /* ---- Loading ---- */
 
-/* What people open in place of a model, known by its first bytes. */
-static const struct {
-    const char *start, *verdict;
-} impostors[] = {
-    {"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"},
-    {"<!DOCTYPE", "an HTML page, not a model; download the raw file"},
-    {"<!doctype", "an HTML page, not a model; download the raw file"},
-    {"<html", "an HTML page, not a model; download the raw file"},
-    {"PK\3\4",
-     "a zip archive, such as a PyTorch or Keras file; export the model to ONNX or TFLite"},
-    {"\x89HDF", "an HDF5 file, such as a Keras model; export the model to ONNX or TFLite"},
-    {"GGUF", "a GGUF file; export the model to ONNX or TFLite"},
-};
-
-static const char *impostor_verdict(rn_bytes file)
-{
-    while (file.size > 0 && (*file.data == '\r' || *file.data == '\n' || *file.data == ' '))
-        file = (rn_bytes){file.data + 1, file.size - 1};
-    for (size_t i = 0; i < RN_COUNT_OF(impostors); i++) {
-        size_t length = strlen(impostors[i].start);
-        if (file.size >= length && memcmp(file.data, impostors[i].start, length) == 0)
-            return impostors[i].verdict;
-    }
-    return NULL;
-}
-
 static rn_status choose_format(rn_model *model, rn_bytes file, const rn_format *const *formats,
                                size_t format_count)
 {
     if (file.size == 0)
         return rn_fail(RN_ERR_MODEL, "the file is empty");
-    const char *verdict = impostor_verdict(file);
+    const char *verdict = rn_impostor_verdict(file);
     if (verdict)
         return rn_fail(RN_ERR_MODEL, "this is %s", verdict);
     for (size_t i = 0; i < format_count; i++) {
@@ -186,7 +161,8 @@ static rn_status choose_format(rn_model *model, rn_bytes file, const rn_format *
             return RN_OK;
         }
     }
-    return rn_fail(RN_ERR_MODEL, "not an ONNX or TFLite model, or truncated at its very start");
+    return rn_fail(RN_ERR_MODEL,
+                   "not a model in a format that runnel knows, or truncated at its very start");
 }
 
 /* Parsers may leave out what the file does not say. */
@@ -212,14 +188,27 @@ static rn_status parse(rn_model *model, rn_bytes file, const rn_format *const *f
     return list_operators(model);
 }
 
-static rn_status read_source(rn_model *model, const char *path, rn_bytes *file)
+/* The path of the file `name` in `folder`; NULL if there is none, or `folder` is no folder. */
+static const char *file_within(rn_model *model, const char *folder, const char *name)
+{
+    const char *path = name ? rn_arena_printf(&model->arena, "%s/%s", folder, name) : NULL;
+    return path && rn_file_exists(path) ? path : NULL;
+}
+
+static rn_status read_source(rn_model *model, const char *path, const rn_format *const *formats,
+                             size_t format_count, rn_bytes *file)
 {
     if (!path) {
         file->data = rn_arena_copy(&model->arena, file->data, file->size);
         return file->data ? RN_OK : RN_ERR_MEMORY;
     }
-    model->path = rn_arena_string(&model->arena, path, strlen(path));
-    return model->path ? map_file(model, path, file) : RN_ERR_MEMORY;
+    for (size_t i = 0; i < format_count && !model->path; i++)
+        model->path = file_within(model, path, formats[i]->folder_file);
+    if (!model->path && file_within(model, path, RN_SAVED_MODEL_FILE))
+        return rn_fail(RN_ERR_MODEL, "%s: this is %s", path, rn_saved_model_verdict);
+    if (!model->path)
+        model->path = rn_arena_string(&model->arena, path, strlen(path));
+    return model->path ? map_file(model, model->path, file) : RN_ERR_MEMORY;
 }
 
 rn_status rn_model_open(const char *path, rn_bytes memory, const rn_format *const *formats,
@@ -233,7 +222,7 @@ rn_status rn_model_open(const char *path, rn_bytes memory, const rn_format *cons
     atomic_init(&model->references, 1);
     model->serial = atomic_fetch_add(&serials, 1);
 
-    rn_status status = read_source(model, path, &memory);
+    rn_status status = read_source(model, path, formats, format_count, &memory);
     if (status == RN_OK) {
         status = parse(model, memory, formats, format_count, options);
         if (status != RN_OK && path)

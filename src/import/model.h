@@ -105,6 +105,9 @@ typedef struct {
     /* Makes a value that no node produces and that is not `stored`, such as a packed constant or a
      * variable; it is asked again at each use. NULL, or a NULL result, means there is none. */
     rn_value *(*materialise)(rn_builder *b, const rn_source_value *value);
+
+    /* If a model may be a folder: the file in it that is opened, and becomes the model's `path`. */
+    const char *folder_file;
 } rn_format;
 
 #define RN_LOWER_SLOTS 64
