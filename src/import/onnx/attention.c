@@ -72,6 +72,15 @@ static rn_value *grouped_product(rn_builder *b, rn_value *x, rn_value *shared, b
     return rn_reshape(b, y, shape);
 }
 
+static rn_value *softmax_with_sinks(rn_builder *b, rn_value *scores, rn_value *sinks)
+{
+    sinks = rn_along_axis(b, rn_cast(b, sinks, scores->type), HEADS, 4);
+    rn_value *best = rn_max(b, rn_reduce(b, scores, RN_REDUCE_MAX, rn_axis(WIDTH)), sinks);
+    rn_value *weights = rn_unary(b, RN_EXPR_EXP, rn_sub(b, scores, best));
+    rn_value *sum = rn_reduce(b, weights, RN_REDUCE_SUM, rn_axis(WIDTH));
+    return rn_div(b, weights, rn_add(b, sum, rn_unary(b, RN_EXPR_EXP, rn_sub(b, sinks, best))));
+}
+
 rn_value *rn_onnx_attend(rn_builder *b, const rn_onnx_attention *a,
                          rn_value *steps[RN_ONNX_ATTENTION_STEPS])
 {
@@ -89,7 +98,8 @@ rn_value *rn_onnx_attend(rn_builder *b, const rn_onnx_attention *a,
     steps[RN_ONNX_CAPPED] = x;
     steps[RN_ONNX_BIASED] = a->bias ? rn_add(b, x, rn_cast(b, a->bias, x->type)) : x;
     rn_onnx_check_shape(b, steps[RN_ONNX_BIASED], "the sum of mask and scores", x->shape);
-    steps[RN_ONNX_WEIGHTS] = x = rn_softmax(b, steps[RN_ONNX_BIASED], WIDTH, false);
+    steps[RN_ONNX_WEIGHTS] = x = a->sinks ? softmax_with_sinks(b, steps[RN_ONNX_BIASED], a->sinks)
+                                          : rn_softmax(b, steps[RN_ONNX_BIASED], WIDTH, false);
     x = rn_cast(b, x, rn_compute_type(a->value->type));
     return rn_cast(b, grouped_product(b, x, a->value, false), a->query->type);
 }
@@ -162,50 +172,6 @@ static void lower_attention(rn_builder *b, const rn_source_node *node, rn_value 
     rn_require(b, step >= 0 && step < RN_ONNX_ATTENTION_STEPS,
                "'qk_matmul_output_mode' is %" PRId64, step);
     out[3] = rn_cast(b, steps[step], in[QUERY]->type);
-}
-
-/* ---- Rotary embedding ---- */
-
-/* Turns pairs among the leading features of x. `cosines` and `sines` are [batch, tokens, pairs]. */
-static rn_value *rotate(rn_builder *b, rn_value *x, rn_value *cosines, rn_value *sines,
-                        bool interleaved)
-{
-    rn_onnx_check_rank(b, x, "the input", 4, 4);
-    rn_onnx_check_rank(b, cosines, "the cosines", 3, 3);
-    rn_onnx_check_shape(b, sines, "the sines", cosines->shape);
-    int64_t pairs = rn_dim(cosines, 2);
-    rn_value *turned = rn_slice(b, x, WIDTH, 0, 2 * pairs);
-    rn_shape paired = turned->shape;
-    paired.dims[WIDTH] = interleaved ? pairs : 2;
-    rn_push_dim(b, &paired, interleaved ? 2 : pairs);
-    int member = WIDTH + interleaved;
-
-    /* (u, v) becomes (u, v) cos + (v, u) (-sin, sin). */
-    rn_axes added = rn_axis(HEADS) | rn_axis(member);
-    cosines = rn_unsqueeze(b, cosines, added);
-    sines = rn_unsqueeze(b, sines, added);
-    sines = rn_concat(b, (rn_value *[]){rn_unary(b, RN_EXPR_NEG, sines), sines}, 2, member);
-    rn_value *uv = rn_reshape(b, turned, paired), *vu = rn_flip(b, uv, rn_axis(member));
-    rn_value *y =
-        rn_add(b, rn_mul(b, rn_onnx_widen(b, uv), cosines), rn_mul(b, rn_onnx_widen(b, vu), sines));
-    rn_value *parts[] = {rn_reshape(b, rn_cast(b, y, x->type), turned->shape),
-                         rn_slice(b, x, WIDTH, 2 * pairs, rn_dim(x, WIDTH) - 2 * pairs)};
-    return rn_concat(b, parts, 2, WIDTH);
-}
-
-static void lower_rotary_embedding(rn_builder *b, const rn_source_node *node, rn_value **in,
-                                   rn_value **out)
-{
-    bool packed = in[0]->shape.rank == 3;
-    rn_value *x =
-        packed ? rn_onnx_split_heads(b, in[0], rn_attr_int(b, node, "num_heads", 0)) : in[0];
-    rn_value *cosines = in[3] ? rn_gather(b, in[1], in[3], 0, 0) : in[1];
-    rn_value *sines = in[3] ? rn_gather(b, in[2], in[3], 0, 0) : in[2];
-    rn_value *y = rotate(b, x, cosines, sines, rn_attr_int(b, node, "interleaved", 0));
-    int64_t turned = rn_attr_int(b, node, "rotary_embedding_dim", 0);
-    rn_require(b, rn_dim(cosines, 2) == (turned ? turned : rn_dim(x, WIDTH)) / 2,
-               "the caches need an entry for each pair of turned features");
-    out[0] = packed ? rn_onnx_merge_heads(b, y) : y;
 }
 
 /* ---- Linear attention ---- */
@@ -296,6 +262,5 @@ static void lower_linear_attention(rn_builder *b, const rn_source_node *node, rn
 const rn_onnx_op rn_onnx_attention_ops[] = {
     {"Attention", 23, {3, 7}, lower_attention},
     {"LinearAttention", 27, {3, 6}, lower_linear_attention},
-    {"RotaryEmbedding", 23, {3, 4}, lower_rotary_embedding},
     {0},
 };

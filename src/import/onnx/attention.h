@@ -12,6 +12,10 @@ rn_value *rn_onnx_merge_heads(rn_builder *b, rn_value *x);
 /* `past`, which may be NULL, followed by the tokens of `x`. */
 rn_value *rn_onnx_append_tokens(rn_builder *b, rn_value *past, rn_value *x);
 
+/* Turns pairs among the leading features of x. `cosines` and `sines` are [batch, tokens, pairs]. */
+rn_value *rn_onnx_rotate(rn_builder *b, rn_value *x, rn_value *cosines, rn_value *sines,
+                         bool interleaved);
+
 /* Which keys each query may see: those at most `left` before and `right` after it, where a negative
  * bound is none. The first query stands at key number `offset`, an RN_I64 that broadcasts to the
  * scores. NULL if there is no bound. */
@@ -23,6 +27,7 @@ typedef struct {
     rn_value *bias;                /* added to the scores; may be NULL */
     double scale;                  /* 0 for 1 / sqrt(width) */
     double softcap;                /* 0 for none */
+    rn_value *sinks;               /* a score for each head that draws weight to no key, or NULL */
 } rn_onnx_attention;
 
 /* The steps on the way to the result, each [batch, heads, queries, keys]. */

@@ -168,6 +168,22 @@ static rn_value *penalise(rn_builder *b, rn_value *bias, rn_value *visible, doub
     return add_optional(b, rn_onnx_keep_where(b, visible, rn_scalar(b, RN_F32, 0), penalty), bias);
 }
 
+/* `parts` are the queries, keys and values. */
+static rn_value *attend_heads(rn_builder *b, const rn_source_node *node, rn_value *const parts[3],
+                              rn_value *mask, rn_value *bias)
+{
+    rn_onnx_attention a = {parts[0], parts[1], parts[2], bias, rn_attr_float(b, node, "scale", 0)};
+    if (mask)
+        a.bias = penalise(b, a.bias, visible_keys(b, mask, a.key),
+                          rn_attr_float(b, node, "mask_filter_value", -10000));
+    if (rn_attr_int(b, node, "unidirectional", 0)) {
+        rn_value *offset = rn_sub(b, rn_onnx_extent(b, a.key, 2), rn_onnx_extent(b, a.query, 2));
+        a.bias = penalise(b, a.bias, rn_onnx_band(b, a.query, a.key, offset, -1, 0), -INFINITY);
+    }
+    rn_value *steps[RN_ONNX_ATTENTION_STEPS];
+    return rn_onnx_merge_heads(b, rn_onnx_attend(b, &a, steps));
+}
+
 /* `projected` holds the queries, keys and values side by side; `past` the keys above the values. */
 static void attend(rn_builder *b, const rn_source_node *node, rn_value *projected, rn_value *mask,
                    rn_value *past, rn_value *bias, rn_value **out)
@@ -187,16 +203,7 @@ static void attend(rn_builder *b, const rn_source_node *node, rn_value *projecte
                 b, rn_onnx_take(b, past, rn_scalar_int(b, RN_I64, i - 1), 0), parts[i]);
     }
 
-    rn_onnx_attention a = {parts[0], parts[1], parts[2], bias, rn_attr_float(b, node, "scale", 0)};
-    if (mask)
-        a.bias = penalise(b, a.bias, visible_keys(b, mask, a.key),
-                          rn_attr_float(b, node, "mask_filter_value", -10000));
-    if (rn_attr_int(b, node, "unidirectional", 0)) {
-        rn_value *offset = rn_sub(b, rn_onnx_extent(b, a.key, 2), rn_onnx_extent(b, a.query, 2));
-        a.bias = penalise(b, a.bias, rn_onnx_band(b, a.query, a.key, offset, -1, 0), -INFINITY);
-    }
-    rn_value *steps[RN_ONNX_ATTENTION_STEPS];
-    out[0] = rn_onnx_merge_heads(b, rn_onnx_attend(b, &a, steps));
+    out[0] = attend_heads(b, node, parts, mask, bias);
     if (rn_onnx_wants(node, 1))
         out[1] = rn_stack(b, &parts[1], 2, 0);
 }
@@ -207,6 +214,39 @@ static void lower_attention(rn_builder *b, const rn_source_node *node, rn_value 
     enum { INPUT, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS };
     rn_value *projected = rn_matmul(b, in[INPUT], in[WEIGHTS], in[BIAS], NULL);
     attend(b, node, projected, in[MASK], in[PAST], in[SCORE_BIAS], out);
+}
+
+/* Part `index` of [batch, tokens, heads, parts, width], as [batch, tokens, heads * width]. */
+static rn_value *unpack(rn_builder *b, rn_value *packed, int index)
+{
+    return rn_onnx_three_axes(b, rn_slice(b, packed, 3, index, 1), 1, 2);
+}
+
+static void lower_multi_head_attention(rn_builder *b, const rn_source_node *node, rn_value **in,
+                                       rn_value **out)
+{
+    enum { QUERY, KEY, VALUE, BIAS, MASK, SCORE_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH, BEAMS };
+    if (in[PAST_LENGTH] || in[BEAMS] || rn_onnx_wants(node, 3))
+        rn_refuse(b, "'past_sequence_length', 'cache_indirection' and 'qk' are not supported");
+    int first_packed = in[KEY] ? KEY : QUERY;
+    rn_value *packed = in[first_packed];
+    for (int i = first_packed; packed->shape.rank == 5 && i <= VALUE; i++)
+        in[i] = unpack(b, packed, i - first_packed);
+    rn_require(b, in[KEY] && in[VALUE], "the keys or values are missing");
+
+    int64_t heads = rn_onnx_required_int(b, node, "num_heads"), first_bias = 0;
+    for (int i = QUERY; i <= VALUE; i++) {
+        if (i > QUERY && in[i]->shape.rank == 4) /* kept from an earlier run, bias and all */
+            continue;
+        rn_onnx_check_rank(b, in[i], "an input", 3, 3);
+        if (in[BIAS])
+            in[i] = rn_add(b, in[i], rn_slice(b, in[BIAS], 0, first_bias, rn_dim(in[i], 2)));
+        first_bias += rn_dim(in[i], 2);
+        in[i] = rn_onnx_split_heads(b, in[i], heads);
+    }
+    out[1] = in[KEY] = rn_onnx_append_tokens(b, in[PAST_KEY], in[KEY]);
+    out[2] = in[VALUE] = rn_onnx_append_tokens(b, in[PAST_VALUE], in[VALUE]);
+    out[0] = attend_heads(b, node, in, in[MASK], in[SCORE_BIAS]);
 }
 
 /* ---- Integer products with float results ---- */
@@ -343,6 +383,7 @@ const rn_onnx_op rn_onnx_microsoft_ops[] = {
     {MICROSOFT "Gelu", 1, {1, 1}, lower_gelu, EXACT},
     {MICROSOFT "GridSample", 1, {2, 2}, lower_adopted},
     {MICROSOFT "MatMulIntegerToFloat", 1, {4, 7}, lower_matmul_to_float},
+    {MICROSOFT "MultiHeadAttention", 1, {1, 10}, lower_multi_head_attention},
     {MICROSOFT "QAttention", 1, {5, 9}, lower_quantized_attention},
     {MICROSOFT "QGemm", 1, {2, 9}, lower_quantized_gemm},
     {MICROSOFT "QLinearAdd", 1, {2, 8}, lower_qlinear, 2},

@@ -83,6 +83,60 @@ def attention(d):
     return Node(*inputs, num_heads=3, unidirectional=d.flag(), scale=d.maybe(0.3), outputs=outputs)
 
 
+@case("MultiHeadAttention")
+def multi_head_attention(d):
+    form = d.pick("plain", "past", "past", "kept")
+    q, k, v = d.floats(2, 5, 12), d.floats(2, 5, 12), d.floats(2, 5, 12)
+    if form == "kept":
+        return Node(q, d.floats(2, 3, 6, 4), d.floats(2, 3, 6, 4), num_heads=3)
+    past = [d.floats(2, 3, 2, 4) for _ in range(2 if form == "past" else 0)]
+    keys = 7 if past else 5
+    inputs = q, k, v, d.maybe(d.floats(36)), key_mask(d, keys), d.maybe(d.floats(1, 3, 5, keys))
+    attributes = {"num_heads": 3, "unidirectional": d.flag(), "scale": d.maybe(0.3)}
+    return Node(*inputs, *past, outputs=1 + len(past), **attributes)
+
+
+@case("GroupQueryAttention")
+def group_query_attention(d):
+    tokens, past = d.pick((5, 0), (1, 6), (1, 6), (3, 4))
+    batch, total, width = (1 if tokens == 3 else 2), tokens + past, 32
+    lengths = np.full(batch, total - 1, np.int32)
+    room = d.pick(past, total + 3)  # a cache that grows, or one with room to spare
+    cache = [d.floats(batch, 2, room, width) * (np.arange(room) < past)[:, None] for _ in "kv"]
+    if tokens == 1 and d.flag():  # the second sequence is shorter
+        lengths[1] -= 2
+        for part in cache:
+            part[1, :, past - 2 :] = 0
+    qkv = [d.floats(batch, tokens, heads * width) for heads in (4, 2, 2)]
+    if d.flag():
+        qkv = [np.concatenate(qkv, 2), None, None]
+    turns = d.flag()
+    angles = d.floats(16, d.pick(8, 16))
+    rotary = (np.cos(angles), np.sin(angles)) if turns else (None, None)
+    positions = d.maybe(d.integers(0, 15, batch, tokens)) if turns and past else None
+    extras = d.maybe(d.floats(batch, 1, tokens, total)), d.pick(None, None, d.floats(4))
+    inputs = *qkv, *cache, lengths, np.array(total, np.int32), *rotary, positions, *extras
+    return Node(
+        *inputs, num_heads=4, kv_num_heads=2, do_rotary=turns, rotary_interleaved=d.flag(),
+        local_window_size=d.maybe(3), softcap=d.maybe(2.0), scale=d.maybe(0.3),
+        smooth_softmax=d.pick(0, 0, 0, 1), outputs=3,
+    )  # fmt: skip
+
+
+@case("RotaryEmbedding", "MRotaryEmbedding")
+def rotary_embedding(d):
+    turned = d.maybe(12)
+    angles = d.floats(9, 6 if turned else 8)
+    x = d.floats(*d.pick((2, 5, 48), (2, 3, 5, 16)))
+    attributes = {"rotary_embedding_dim": turned, "num_heads": 3 if turned else None}
+    positions = d.pick(d.integers(0, 8, 2, 5), d.integers(0, 4, 1))
+    if "MRotary" in d.operator:
+        positions = d.integers(0, 8, 3, 2, 5)
+        attributes |= {"mrope_section": [3 if turned else 5, 2, 1], "mrope_layout": d.flag()}
+        attributes["num_heads"] = 3
+    return Node(x, positions, np.cos(angles), np.sin(angles), interleaved=d.flag(), **attributes)
+
+
 @case("QAttention")
 def quantised_attention(d):
     x, x_scale, x_zero = d.quantised(np.uint8, 2, 5, 12)
