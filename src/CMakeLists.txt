@@ -59,3 +59,5 @@ foreach(library runnel runnel_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
+
+include(size.cmake)

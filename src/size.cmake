@@ -1,0 +1,34 @@
+# Keeps the library small in the Release configuration.
+include(CheckCSourceCompiles)
+include(CheckLinkerFlag)
+
+# These folders load, lower, rewrite and plan. A run's arithmetic is in cpu/ and ops/, and in the
+# files that have asked for an optimisation level of their own.
+file(GLOB_RECURSE planning_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     api/*.c gpu/*.c graph/*.c import/*.c passes/*.c plan/*.c)
+list(REMOVE_ITEM planning_sources plan/execute.c)
+foreach(source ${planning_sources})
+  get_source_file_property(options ${source} COMPILE_OPTIONS)
+  if(NOT options MATCHES "-O")
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+  endif()
+endforeach()
+
+# No exception may pass through the library, so nothing unwinds it. A debugger needs -g.
+set(compile_options -ffunction-sections -fdata-sections
+                    -fno-asynchronous-unwind-tables -fno-unwind-tables)
+target_compile_options(runnel_objects PRIVATE "$<$<CONFIG:Release>:${compile_options}>")
+
+if(APPLE)
+  set(link_options LINKER:-dead_strip)
+else()
+  set(link_options LINKER:--gc-sections)
+  # The operator tables hold thousands of pointers. Loading them packed takes glibc 2.36.
+  check_linker_flag(C "LINKER:--fatal-warnings,-z,pack-relative-relocs" RUNNEL_LINKER_PACKS)
+  check_c_source_compiles("#include <features.h>\n#if !__GLIBC_PREREQ(2, 36)\n#error\n#endif
+                           int main(void) { return 0; }" RUNNEL_LIBC_UNPACKS)
+  if(RUNNEL_LINKER_PACKS AND RUNNEL_LIBC_UNPACKS)
+    list(APPEND link_options LINKER:-z,pack-relative-relocs)
+  endif()
+endif()
+target_link_options(runnel PRIVATE "$<$<CONFIG:Release>:${link_options}>")
