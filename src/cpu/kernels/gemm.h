@@ -74,10 +74,11 @@ INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, si
     for (int r = 0; r < rows; r++)
         a[r] = job->rows[row + r];
 
+    const bool unrolls = FAVOUR_SPEED || !integer; /* a plain integer step is long as it is */
     fetcher ahead = *fetch;
     for (size_t run = 0; run < job->run_count; run++) {
         size_t offset = (size_t)job->runs[run], end = offset + run_bytes;
-        for (; offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
+        for (; unrolls && offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
             UNROLLED
             for (size_t k = 0; k < UNROLLED_BYTES / RN_WORD; k++, b += PANEL_STEP) {
                 if (k % STEPS_PER_FETCH == 0 && rows > 1)
