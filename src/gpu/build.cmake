@@ -1,8 +1,7 @@
 # Embeds the dialect's preludes and the kernel files in the library.
 
-file(GLOB gpu_programs CONFIGURE_DEPENDS
-     ${CMAKE_CURRENT_LIST_DIR}/dialect/*.cl ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cl)
-file(GLOB gpu_includes CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.clh)
+file(GLOB gpu_programs CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/dialect/*.cl
+     ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cl ${CMAKE_CURRENT_LIST_DIR}/kernels/*.clh)
 list(JOIN gpu_programs "|" gpu_program_list)
 
 set(gpu_embedded ${PROJECT_BINARY_DIR}/generated/gpu/embedded)
@@ -11,7 +10,7 @@ add_custom_command(
   BYPRODUCTS ${gpu_embedded}.h
   COMMAND ${CMAKE_COMMAND} -DFILES=${gpu_program_list} -DOUTPUT=${gpu_embedded}
           -P ${CMAKE_CURRENT_LIST_DIR}/embed.cmake
-  DEPENDS ${gpu_programs} ${gpu_includes} ${CMAKE_CURRENT_LIST_DIR}/embed.cmake
+  DEPENDS ${gpu_programs} ${CMAKE_CURRENT_LIST_DIR}/embed.cmake
   COMMENT "Embedding GPU kernels"
   VERBATIM)
 

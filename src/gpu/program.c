@@ -7,6 +7,7 @@
 #include "base/pool.h"
 #include "gpu/cache.h"
 #include "gpu/embedded.h"
+#include "gpu/source.h"
 
 static void program_free(rn_gpu *gpu, rn_program *program)
 {
@@ -25,7 +26,6 @@ static rn_status add_program(rn_gpu *gpu, const rn_recipe *recipe, rn_hash key, 
     program->key = key;
     /* The prefix keeps it clear of each language's built-in functions. */
     snprintf(program->name, sizeof program->name, "rn_%s", recipe->name);
-    program->file = recipe->file;
     program->group_size = recipe->group_size;
     program->team_size = recipe->team_size;
     rn_mutex_init(&program->lock);
@@ -33,9 +33,9 @@ static rn_status add_program(rn_gpu *gpu, const rn_recipe *recipe, rn_hash key, 
     rn_recipe_print_definitions(recipe, &program->generated);
     rn_text_add(&program->generated, rn_dialect_common);
     rn_recipe_print_epilogue(recipe, &program->generated);
+    rn_source_add(&program->generated, recipe->file);
 
     rn_hash_add_string(&program->identity, rn_text_string(&program->generated));
-    rn_hash_add_string(&program->identity, program->file);
     rn_hash_add_int(&program->identity, program->group_size);
 
     rn_status status = rn_text_status(&program->generated);
@@ -89,7 +89,6 @@ static void print_source(const rn_gpu *gpu, const rn_program *program, rn_text *
     if (program->team_size)
         rn_text_printf(source, "#define TEAM_SIZE %d\n", program->team_size);
     rn_text_add(source, rn_text_string(&program->generated));
-    rn_text_add(source, program->file);
 }
 
 static bool load_cached(rn_gpu *gpu, rn_program *program, rn_hash key)

@@ -9,12 +9,11 @@ typedef struct {
     rn_hash key;
     rn_hash identity; /* unlike the key, the same in every process */
     char name[64];    /* of the entry point */
-    const char *file;
 
     /* These change, under the lock, only until the program is built. */
     rn_mutex lock;
     atomic_bool built;
-    rn_text generated; /* the source between the prelude and the file */
+    rn_text generated; /* the source after the prelude */
     int group_size, team_size;
     rn_gpu_kernel *kernel;
 } rn_program;

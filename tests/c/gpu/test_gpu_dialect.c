@@ -9,6 +9,7 @@
 #include "gpu/cuda/nvrtc.h"
 #include "gpu/embedded.h"
 #include "gpu/samples.h"
+#include "gpu/source.h"
 
 #define OPENCL_COMPILER "clang -x cl -cl-std=CL1.2 -Xclang -cl-ext=-cl_khr_fp64"
 #define METAL_COMPILER                                                                        \
@@ -27,6 +28,7 @@ typedef struct {
 
 #define KERNEL_FILE(name) {#name, rn_kernel_##name},
 static const kernel_file files[] = {RN_KERNEL_FILES(KERNEL_FILE)};
+static rn_text texts[RN_COUNT_OF(files)]; /* with what they include */
 static atomic_bool covered[RN_COUNT_OF(files)];
 
 static const rn_gpu_caps card = {.compute_units = 132,
@@ -54,8 +56,8 @@ static void note_file(const char *source)
 {
     size_t length = strlen(source);
     for (size_t i = 0; i < RN_COUNT_OF(files); i++) {
-        size_t own = strlen(files[i].text);
-        if (own <= length && strcmp(source + length - own, files[i].text) == 0)
+        size_t own = texts[i].length;
+        if (own <= length && strcmp(source + length - own, texts[i].data) == 0)
             covered[i] = true;
     }
 }
@@ -106,7 +108,7 @@ static void compile_all(const fake_gpu_options *options)
         covered[i] = false;
     compile_samples(options, SIZE_MAX);
     for (size_t i = 0; i < RN_COUNT_OF(files); i++) {
-        if (!covered[i] && (options->caps.ptx_level || !strstr(files[i].text, "asm")))
+        if (!covered[i] && (options->caps.ptx_level || !strstr(texts[i].data, "asm")))
             fail_msg("no graph in samples.c reaches the kernel file %s", files[i].name);
     }
 }
@@ -176,6 +178,8 @@ static void the_metal_stand_in_refuses_what_metal_would(void **state)
 
 int main(void)
 {
+    for (size_t i = 0; i < RN_COUNT_OF(files); i++)
+        rn_source_add(&texts[i], files[i].text);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_opencl),
         cmocka_unit_test(kernels_are_metal),

@@ -1,0 +1,11 @@
+/* source.h: the text of the kernel files that the build embeds. */
+#ifndef RN_GPU_SOURCE_H
+#define RN_GPU_SOURCE_H
+
+#include "base/text.h"
+
+/* Adds `file`, such as rn_kernel_conv, with each file that it includes in place of the directive:
+ * kernels are compiled where there are no files. */
+void rn_source_add(rn_text *text, const char *file);
+
+#endif
