@@ -1,5 +1,6 @@
 /* lower.c: walks a source graph and has the format lower each node. */
 #include "import/lowering.h"
+#include "ops/unpack.h"
 
 #include "import/order.h"
 
@@ -28,9 +29,15 @@ rn_value *rn_model_constant(rn_builder *b, const rn_source_tensor *tensor)
     rn_hash key = {0};
     rn_hash_add_int(&key, (int64_t)model->serial);
     rn_hash_add_int(&key, (int64_t)(uintptr_t)tensor->data);
-    rn_value *value = rn_borrowed(b, tensor->type, tensor->shape, tensor->data, key);
+    rn_type type = tensor->type;
+    rn_shape shape = tensor->shape;
+    if (tensor->packed) {
+        shape = RN_SHAPE(rn_ceil_div(rn_shape_count(&shape), 8 / rn_type_bits(type)));
+        type = RN_U8;
+    }
+    rn_value *value = rn_borrowed(b, type, shape, tensor->data, key);
     value->mapped = value->borrowed && is_mapped(model, tensor->data);
-    return value;
+    return tensor->packed ? rn_unpack(b, value, tensor->type, tensor->shape) : value;
 }
 
 static rn_value *look_up(rn_lowering *lowering, int number)

@@ -17,6 +17,7 @@ typedef struct {
     rn_type type;
     rn_shape shape;
     const void *data;
+    bool packed; /* elements of 2 or 4 bits share their bytes instead, as rn_unpack takes them */
 } rn_source_tensor;
 
 /* Tensors are numbered across the whole model, subgraphs included: the parser resolves names and

@@ -6,8 +6,10 @@
 
 #include <math.h>
 
+#include "ops/blocks.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
+#include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/pad.h"
 #include "ops/pool.h"
@@ -163,6 +165,24 @@ static rn_value *transpose_into_matmul(rn_builder *b, const rn_node *matmul)
                      matmul->in[RN_PRODUCT_BIAS], &attrs);
 }
 
+/* matmul(x, cast(w)) = matmul(x, w) and gather(cast(w)) = cast(gather(w)), for block-quantised
+ * weights, maybe transposed, that a model rounds to 16 bits. Back ends then find them. */
+static rn_value *uncast_blocks(rn_builder *b, const rn_node *node)
+{
+    int side = node->op == &rn_op_matmul;
+    rn_value *weights = node->in[side];
+    const rn_node *outer = rn_is_transpose(weights->producer) ? weights->producer : NULL;
+    const rn_node *cast = rn_computed_by(outer ? outer->in[0] : weights, RN_EXPR_CAST);
+    if (!cast || (weights->type != RN_F16 && weights->type != RN_BF16))
+        return NULL;
+    rn_value *wide = cast->in[0];
+    if (!rn_made_by(rn_is_transpose(wide->producer) ? wide->producer->in[0] : wide, &rn_op_blocks))
+        return NULL;
+    rn_value **in = rn_copy_inputs(b, node);
+    in[side] = outer ? rn_copy(b, wide, outer->attrs) : wide;
+    return rn_cast(b, rn_remake(b, node, node->attrs, in), node->out[0]->type);
+}
+
 /* reshape(matmul(x, w)) = matmul(reshape(x), w), where the reshape splits the rows into a batch.
  * The batch's axes can then change their order. */
 static rn_value *unflatten_rows(rn_builder *b, const rn_node *reshape)
@@ -203,7 +223,7 @@ static rn_value *transpose_into_weights(rn_builder *b, const rn_node *matmul)
         !rn_used_once(transposed) || rn_count(flat) == 0 || transposed->shape.rank == RN_MAX_RANK)
         return NULL;
     if (!weights->constant || weights->shape.rank != 2 || !rn_used_once(weights) ||
-        rn_count(weights) > MAX_PERMUTED_WEIGHTS)
+        rn_count(weights) > MAX_PERMUTED_WEIGHTS || rn_made_by(weights, &rn_op_blocks))
         return NULL;
     int first = first_flattened_axis(transposed->producer, rn_dim(flat, -1));
     if (first < 0)
@@ -275,14 +295,15 @@ static bool is_finite(rn_builder *b, rn_value *value)
     return true;
 }
 
-/* product(x, w, bias) * c = product(x, w * c, bias * c). Narrow weights would be rounded again and
- * shared ones stored twice, so they are left to the epilogue, as is a single factor. */
+/* product(x, w, bias) * c = product(x, w * c, bias * c). Narrow weights would be rounded again,
+ * quantised ones unpacked and shared ones stored twice, so they are left to the epilogue, as is a
+ * single factor. */
 static rn_value *scale_product(rn_builder *b, const rn_node *product, rn_value *operand,
                                bool divide)
 {
     rn_value *weights = product->in[RN_PRODUCT_WEIGHTS], *bias = product->in[RN_PRODUCT_BIAS];
     if (weights->type != RN_F32 || operand->type != RN_F32 || !rn_used_once(weights) ||
-        rn_count(operand) == 1)
+        rn_count(operand) == 1 || rn_made_by(weights, &rn_op_blocks))
         return NULL;
     rn_value *factor = as_vector(b, operand);
     if (divide)
@@ -368,6 +389,8 @@ const rn_rule rn_product_rules[] = {
     {&rn_op_matmul, factors_after_matmul},
     {&rn_op_conv, pad_into_conv},
     {&rn_op_pool, pad_into_pool},
+    {&rn_op_matmul, uncast_blocks},
+    {&rn_op_gather, uncast_blocks},
     {&rn_op_matmul, transpose_into_matmul},
     {&rn_op_matmul, transpose_into_weights},
     {&rn_op_map, arithmetic_into_product},

@@ -12,15 +12,13 @@
 #include "ops/reshape.h"
 
 const rn_onnx_op *const rn_onnx_tables[] = {
-    rn_onnx_layout_ops,    rn_onnx_elementwise_ops, rn_onnx_cast_ops,
-    rn_onnx_conv_ops,      rn_onnx_pool_ops,        rn_onnx_resize_ops,
-    rn_onnx_reduce_ops,    rn_onnx_norm_ops,        rn_onnx_matrix_ops,
-    rn_onnx_index_ops,     rn_onnx_generate_ops,    rn_onnx_quantized_ops,
-    rn_onnx_control_ops,   rn_onnx_container_ops,   rn_onnx_recurrent_ops,
-    rn_onnx_attention_ops, rn_onnx_rotary_ops,      rn_onnx_grouped_query_ops,
-    rn_onnx_search_ops,    rn_onnx_sampling_ops,    rn_onnx_signal_ops,
-    rn_onnx_loss_ops,      rn_onnx_random_ops,      rn_onnx_packed_ops,
-    rn_onnx_gguf_ops,      rn_onnx_microsoft_ops,   NULL,
+    rn_onnx_layout_ops,  rn_onnx_elementwise_ops,   rn_onnx_cast_ops,      rn_onnx_conv_ops,
+    rn_onnx_pool_ops,    rn_onnx_resize_ops,        rn_onnx_reduce_ops,    rn_onnx_norm_ops,
+    rn_onnx_matrix_ops,  rn_onnx_index_ops,         rn_onnx_generate_ops,  rn_onnx_quantized_ops,
+    rn_onnx_control_ops, rn_onnx_container_ops,     rn_onnx_recurrent_ops, rn_onnx_attention_ops,
+    rn_onnx_rotary_ops,  rn_onnx_grouped_query_ops, rn_onnx_search_ops,    rn_onnx_sampling_ops,
+    rn_onnx_signal_ops,  rn_onnx_loss_ops,          rn_onnx_random_ops,    rn_onnx_packed_ops,
+    rn_onnx_gguf_ops,    rn_onnx_block_ops,         rn_onnx_microsoft_ops, NULL,
 };
 
 const rn_onnx_op *rn_onnx_find_op(const char *name)

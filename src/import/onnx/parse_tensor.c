@@ -5,9 +5,13 @@
 #include <string.h>
 
 #include "import/onnx/types.h"
+#include "ops/unpack.h"
 
 /* A few bytes of a file can describe any sparse tensor, and we store it dense. */
 #define MAX_DENSE_BYTES INT32_MAX
+
+/* Smaller tensors are unpacked at once, so that rules see plain numbers. */
+#define MIN_PACKED_ELEMENTS 256
 
 void *rn_onnx_keep(rn_onnx_parser *p, int64_t count, size_t size)
 {
@@ -124,17 +128,17 @@ static int stored_bits(rn_type type)
     return type == RN_BOOL ? 8 : rn_type_bits(type);
 }
 
-/* Gives each element its own byte. The first of a byte's elements is in its low bits. */
-static const void *unpack(rn_onnx_parser *p, const uint8_t *packed, rn_type type, int64_t count)
+/* A tensor like this one, which may be NULL, in which no elements share a byte. */
+static const rn_source_tensor *unpacked(rn_onnx_parser *p, const rn_source_tensor *tensor)
 {
-    int bits = stored_bits(type);
-    int sign = rn_type_is_signed(type) ? 1 << (bits - 1) : 0;
+    if (!tensor || !tensor->packed)
+        return tensor;
+    int64_t count = rn_shape_count(&tensor->shape);
     uint8_t *elements = RN_ONNX_KEEP(p, uint8_t, count);
-    for (int64_t i = 0; i < count; i++) {
-        int code = (packed[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
-        elements[i] = (uint8_t)((code ^ sign) - sign);
-    }
-    return elements;
+    rn_unpack_elements(elements, tensor->data, tensor->type, count);
+    rn_source_tensor *copy = RN_ONNX_KEEP(p, rn_source_tensor, 1);
+    *copy = (rn_source_tensor){tensor->type, tensor->shape, elements};
+    return copy;
 }
 
 static const void *normalise_bools(rn_onnx_parser *p, const uint8_t *bytes, int64_t count)
@@ -177,13 +181,9 @@ const rn_source_tensor *rn_onnx_parse_tensor(rn_onnx_parser *p, rn_bytes message
                rn_onnx_keep_string(p, rn_proto_bytes(b, message, TENSOR_NAME)), rn_type_name(type),
                rn_shape_text(&tensor->shape).text, needed, bytes.size);
 
-    if (type == RN_BOOL)
-        tensor->data = normalise_bools(p, bytes.data, count);
-    else if (stored_bits(type) < 8)
-        tensor->data = unpack(p, bytes.data, type, count);
-    else
-        tensor->data = bytes.data;
-    return tensor;
+    tensor->data = type == RN_BOOL ? normalise_bools(p, bytes.data, count) : bytes.data;
+    tensor->packed = stored_bits(type) < 8;
+    return count < MIN_PACKED_ELEMENTS ? unpacked(p, tensor) : tensor;
 }
 
 /* The flat position of entry number `entry`. `indices` holds such positions, or coordinates. */
@@ -208,7 +208,7 @@ const rn_source_tensor *rn_onnx_parse_sparse(rn_onnx_parser *p, rn_bytes message
 {
     rn_builder *b = p->b;
     const rn_source_tensor *values =
-        rn_onnx_parse_tensor(p, rn_proto_bytes(b, message, SPARSE_VALUES), problem);
+        unpacked(p, rn_onnx_parse_tensor(p, rn_proto_bytes(b, message, SPARSE_VALUES), problem));
     if (!values)
         return NULL;
     rn_shape shape = parse_dims(p, message, SPARSE_DIMS);
@@ -218,8 +218,8 @@ const rn_source_tensor *rn_onnx_parse_sparse(rn_onnx_parser *p, rn_bytes message
     uint8_t *dense = rn_onnx_keep(p, rn_shape_count(&shape), (size_t)size);
 
     if (entries > 0) {
-        const rn_source_tensor *indices =
-            rn_onnx_parse_tensor(p, rn_proto_bytes(b, message, SPARSE_INDICES), problem);
+        const rn_source_tensor *indices = unpacked(
+            p, rn_onnx_parse_tensor(p, rn_proto_bytes(b, message, SPARSE_INDICES), problem));
         rn_require(b,
                    indices && rn_type_is_integer(indices->type) &&
                        rn_shape_count(&indices->shape) ==

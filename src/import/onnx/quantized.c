@@ -104,11 +104,64 @@ static void lower_quantize(rn_builder *b, const rn_source_node *node, rn_value *
     out[0] = rn_reshape(b, y, in[0]->shape);
 }
 
+/* A scale or zero point as a matrix with a number for each block, in rows like those of the codes.
+ */
+static rn_value *block_rows(rn_builder *b, rn_value *parameter, rn_shape blocks, int axis)
+{
+    int last = blocks.rank - 1;
+    if (rn_count(parameter) == 1)
+        parameter = rn_onnx_scalar(b, parameter);
+    else
+        rn_require(
+            b, parameter->shape.rank == blocks.rank && rn_dim(parameter, axis) == blocks.dims[axis],
+            "a scale or zero point has the shape %s, and the blocks %s",
+            rn_shape_text(&parameter->shape).text, rn_shape_text(&blocks).text);
+    parameter = rn_move_axis(b, rn_broadcast(b, parameter, blocks), axis, last);
+    return rn_reshape(b, parameter,
+                      RN_SHAPE(rn_shape_product(&parameter->shape, 0, last), blocks.dims[axis]));
+}
+
+rn_value *rn_onnx_dequantize_blocks(rn_builder *b, rn_value *x, rn_value *scale, rn_value *zero,
+                                    int axis, const rn_blocks_attrs *attrs)
+{
+    rn_require(b, attrs->block > 0 && attrs->block <= INT32_MAX, "'block_size' is out of range");
+    int last = x->shape.rank - 1;
+    rn_shape blocks = x->shape;
+    blocks.dims[axis] = rn_ceil_div(blocks.dims[axis], attrs->block);
+    scale = block_rows(b, scale, blocks, axis);
+    zero = zero ? block_rows(b, zero, blocks, axis) : NULL;
+    x = rn_move_axis(b, x, axis, last);
+    rn_value *rows = rn_reshape(b, x, RN_SHAPE(rn_dim(scale, 0), rn_dim(x, last)));
+    if (rn_is_code_type(x->type)) {
+        rows = rn_dequantize_blocks(b, rows, scale, zero, attrs);
+    } else {
+        rn_require(b, !zero, "%s takes no zero points", rn_type_name(x->type));
+        scale = per_block(b, rn_cast(b, scale, RN_F32), rows, 1, attrs->block);
+        if (rn_dim(rows, 1) % attrs->block == 0)
+            rows = split_blocks(b, rows, 1, attrs->block);
+        rows = rn_mul(b, rn_cast(b, rows, RN_F32), scale);
+    }
+    return rn_move_axis(b, rn_reshape(b, rows, x->shape), last, axis);
+}
+
+static bool is_quantised_matrix(rn_value **in)
+{
+    return in[0]->shape.rank == 2 && rn_is_code_type(in[0]->type) && in[0]->constant &&
+           in[1]->constant && (!in[2] || in[2]->constant);
+}
+
 static void lower_dequantize(rn_builder *b, const rn_source_node *node, rn_value **in,
                              rn_value **out)
 {
     rn_value *scale = as_real(b, in[1]);
     rn_type type = rn_onnx_type_attr(b, node, "output_dtype", scale->type);
+    int64_t block = rn_attr_int(b, node, "block_size", 0);
+    if (block > 0 && is_quantised_matrix(in)) { /* which a matmul or gather can keep packed */
+        rn_value *y = rn_onnx_dequantize_blocks(b, in[0], scale, in[2], rn_onnx_axis(b, node, 1, 2),
+                                                &(rn_blocks_attrs){block});
+        out[0] = rn_cast(b, y, type);
+        return;
+    }
     if (type != scale->type)
         scale = rn_onnx_widen(b, scale);
     affine a = line_up(b, node, in[0], scale, zero_or(b, in[2], in[0]->type));

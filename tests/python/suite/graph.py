@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper, shape_inference
 
 IR_VERSION = 10
 OPSET = 21
+CONTRIB = "com.microsoft"
 
 # On both sides of the vector widths and tile sizes that kernels are likely to have.
 AWKWARD_SIZES = (
@@ -218,6 +219,15 @@ class Graph:
         results = [self._tensor(*_dtype_and_shape(inferred[name])) for name in names]
         return results if outputs > 1 else results[0]
 
+    def contrib(self, op, *operands, results, **attributes):
+        """The same for the com.microsoft domain. `results` has each output's type and shape."""
+        inputs = [self._as_tensor(operand, operands[0]) for operand in operands]
+        outputs = [self._tensor(*result) for result in results]
+        names = [[x.name if x else "" for x in side] for side in (inputs, outputs)]
+        name = f"{op}_{outputs[0].name}"
+        self._nodes.append(helper.make_node(op, *names, name, domain=CONTRIB, **attributes))
+        return outputs if len(outputs) > 1 else outputs[0]
+
     def _as_tensor(self, operand, first):
         if operand is None or isinstance(operand, Tensor):
             return operand
@@ -243,7 +253,7 @@ class Graph:
             [helper.make_tensor_value_info(y.name, onnx_type(y.dtype), None) for y in self.outputs],
             list(self._constants.values()),
         )
-        opsets = [helper.make_opsetid("", OPSET)]
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(CONTRIB, 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
     def runs(self, repeats=3):
