@@ -1,14 +1,12 @@
-/* attention.c: Attention, RotaryEmbedding and LinearAttention, spelled out in core operators. */
+/* attention.c: Attention, spelled out in core operators. */
 #include "import/onnx/attention.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#include "import/lower.h"
 #include "import/onnx/operators.h"
 #include "ops/concat.h"
 #include "ops/copy.h"
-#include "ops/gather.h"
 #include "ops/iota.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
@@ -174,93 +172,7 @@ static void lower_attention(rn_builder *b, const rn_source_node *node, rn_value 
     out[3] = rn_cast(b, steps[step], in[QUERY]->type);
 }
 
-/* ---- Linear attention ---- */
-
-/* The loop's values. The state is [batch, heads, key width, value width]. */
-enum { STATE, QUERIES, KEYS, VALUES, DECAYS, RATES, LINEAR_INPUTS };
-enum { ALL_STATES = 2 }; /* the node's optional output */
-
-static void linear_step(rn_builder *b, const rn_source_node *node, rn_value *index,
-                        rn_value *const *in, rn_value **out)
-{
-    rn_value *state = in[STATE], *rows[LINEAR_INPUTS] = {0};
-    for (int i = QUERIES; i < LINEAR_INPUTS; i++)
-        if (in[i])
-            rows[i] = rn_unsqueeze(b, rn_onnx_take(b, in[i], index, TOKENS), rn_axis(TOKENS));
-    if (rows[DECAYS])
-        state = rn_mul(b, state, rn_move_axis(b, rows[DECAYS], WIDTH, TOKENS));
-    rn_value *update = rows[VALUES];
-    if (rows[RATES])
-        update =
-            rn_mul(b, rows[RATES], rn_sub(b, update, rn_matmul(b, rows[KEYS], state, NULL, NULL)));
-    state = rn_add(b, state, rn_mul(b, rn_move_axis(b, rows[KEYS], WIDTH, TOKENS), update));
-    out[1] = state;
-    out[2] = rn_squeeze(b, grouped_product(b, rows[QUERIES], state, false), rn_axis(TOKENS));
-    if (rn_onnx_wants(node, ALL_STATES))
-        out[3] = state;
-}
-
-/* As float32 heads, each repeated until there are `least`. */
-static rn_value *linear_heads(rn_builder *b, rn_value *x, int64_t heads, int64_t least)
-{
-    x = rn_onnx_split_heads(b, rn_cast(b, x, RN_F32), heads);
-    if (heads >= least)
-        return x;
-    rn_require(b, least % heads == 0, "%" PRId64 " heads cannot share %" PRId64, least, heads);
-    int64_t repeats = least / heads;
-    return rn_gather(
-        b, x, rn_with_scalar(b, RN_EXPR_DIV, rn_iota(b, RN_I64, least), (double)repeats), HEADS, 0);
-}
-
-static void lower_linear_attention(rn_builder *b, const rn_source_node *node, rn_value **in,
-                                   rn_value **out)
-{
-    enum { PAST = VALUE + 1, DECAY, BETA };
-    enum { GATED = 1, DELTA = 2 };
-    static const char *const rule_names[] = {"gated_delta", "gated", "delta", "linear", NULL};
-    static const int rules[] = {GATED | DELTA, GATED, DELTA, 0};
-    int rule = rules[rn_attr_choice(b, node, "update_rule", rule_names)];
-    rn_require(b, !(rule & GATED) == !in[DECAY] && !(rule & DELTA) == !in[BETA],
-               "'decay' and 'beta' do not match the update rule");
-    int64_t key_heads = rn_onnx_required_int(b, node, "kv_num_heads");
-    int64_t heads = rn_attr_int(b, node, "v_num_heads", 0);
-    heads = heads ? heads : key_heads;
-
-    rn_value *loop[LINEAR_INPUTS] = {0};
-    loop[VALUES] = linear_heads(b, in[VALUE], heads, heads);
-    loop[KEYS] = linear_heads(b, in[KEY], key_heads, heads);
-    loop[QUERIES] = linear_heads(b, in[QUERY], rn_onnx_required_int(b, node, "q_num_heads"), heads);
-    if (in[DECAY])
-        loop[DECAYS] = rn_unary(b, RN_EXPR_EXP, linear_heads(b, in[DECAY], heads, heads));
-    if (in[BETA]) {
-        rn_onnx_check_rank(b, in[BETA], "'beta'", 3, 3);
-        loop[RATES] = linear_heads(b, in[BETA], rn_dim(in[BETA], 2), 1);
-    }
-    int64_t width = rn_dim(loop[KEYS], WIDTH);
-    rn_shape shape = RN_SHAPE(rn_dim(loop[KEYS], BATCH), heads, width, rn_dim(loop[VALUES], WIDTH));
-    loop[STATE] =
-        in[PAST] ? rn_cast(b, in[PAST], RN_F32) : rn_from_shape(rn_fill(b, RN_F32, shape, 0));
-    rn_onnx_check_shape(b, loop[STATE], "the past state", shape);
-
-    bool keeps_states = rn_onnx_wants(node, ALL_STATES);
-    rn_value *results[3], *tokens = rn_onnx_extent(b, loop[QUERIES], TOKENS);
-    rn_lower_loop(
-        b,
-        &(rn_loop){node, linear_step, tokens, NULL, loop, 1, LINEAR_INPUTS - 1, 1 + keeps_states},
-        results);
-    rn_onnx_check_rank(b, results[1], "the output", 4, 4);
-    double scale = rn_attr_float(b, node, "scale", 0);
-    rn_value *y =
-        rn_with_scalar(b, RN_EXPR_MUL, results[1], scale != 0 ? scale : 1 / sqrt((double)width));
-    rn_type state_type = in[in[PAST] ? PAST : QUERY]->type;
-    out[0] = rn_cast(b, rn_onnx_three_axes(b, rn_move_axis(b, y, 0, 1), 1, 2), in[QUERY]->type);
-    out[1] = rn_cast(b, results[0], state_type);
-    if (keeps_states)
-        out[ALL_STATES] = rn_cast(b, rn_move_axis(b, results[2], 0, 1), state_type);
-}
-
 const rn_onnx_op rn_onnx_attention_ops[] = {
     {"Attention", 23, {3, 7}, lower_attention},
-    {"LinearAttention", 27, {3, 6}, lower_linear_attention},
     {0},
 };

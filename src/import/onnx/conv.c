@@ -5,9 +5,7 @@
 #include <inttypes.h>
 
 #include "import/onnx/operators.h"
-#include "ops/concat.h"
 #include "ops/copy.h"
-#include "ops/map.h"
 #include "ops/reshape.h"
 
 enum { PAD_AS_GIVEN, PAD_NONE, PAD_SAME_UPPER, PAD_SAME_LOWER, PAD_UNNAMED };
@@ -120,30 +118,7 @@ static void lower_conv_transpose(rn_builder *b, const rn_source_node *node, rn_v
     out[0] = rn_onnx_channels_first(b, rn_deconv(b, x, weights, in[2], &attrs));
 }
 
-static void lower_causal_conv(rn_builder *b, const rn_source_node *node, rn_value **in,
-                              rn_value **out)
-{
-    static const char *const activations[] = {"none", "silu", "swish", NULL};
-    rn_value *x = in[0], *weights = in[1], *past = in[3];
-    rn_onnx_check_rank(b, x, "the input", 3, 3);
-    rn_onnx_check_rank(b, weights, "the weight tensor", 3, 3);
-    rn_window_axis axis = {rn_dim(weights, 2), 1, rn_attr_int(b, node, "dilation", 1)};
-    rn_conv_attrs attrs = {{1, {axis}}, .groups = rn_dim(x, 1)};
-    rn_window_check(b, &attrs.window);
-
-    rn_shape history = RN_SHAPE(rn_dim(x, 0), rn_dim(x, 1), rn_window_span(&axis) - 1);
-    if (!past)
-        past = rn_fill(b, x->type, history, 0);
-    rn_onnx_check_shape(b, past, "the past state", history);
-    rn_value *joined = rn_concat(b, (rn_value *[]){past, x}, 2, 2);
-    out[0] = rn_onnx_conv(b, joined, weights, in[2], &attrs);
-    if (rn_attr_choice(b, node, "activation", activations))
-        out[0] = rn_cast(b, rn_onnx_swish(b, rn_onnx_widen(b, out[0]), 1), x->type);
-    out[1] = rn_slice(b, joined, 2, rn_dim(x, 2), history.dims[2]);
-}
-
 const rn_onnx_op rn_onnx_conv_ops[] = {
-    {"CausalConvWithState", 27, {2, 4}, lower_causal_conv},
     {"Conv", 1, {2, 3}, lower_conv},
     {"ConvTranspose", 1, {2, 3}, lower_conv_transpose},
     {0},

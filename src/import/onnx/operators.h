@@ -32,9 +32,10 @@ extern const rn_onnx_op rn_onnx_layout_ops[], rn_onnx_elementwise_ops[], rn_onnx
     rn_onnx_conv_ops[], rn_onnx_pool_ops[], rn_onnx_resize_ops[], rn_onnx_reduce_ops[],
     rn_onnx_norm_ops[], rn_onnx_matrix_ops[], rn_onnx_index_ops[], rn_onnx_generate_ops[],
     rn_onnx_quantized_ops[], rn_onnx_control_ops[], rn_onnx_container_ops[],
-    rn_onnx_recurrent_ops[], rn_onnx_attention_ops[], rn_onnx_search_ops[], rn_onnx_sampling_ops[],
-    rn_onnx_signal_ops[], rn_onnx_loss_ops[], rn_onnx_random_ops[], rn_onnx_packed_ops[],
-    rn_onnx_gguf_ops[], rn_onnx_block_ops[], rn_onnx_microsoft_ops[];
+    rn_onnx_recurrent_ops[], rn_onnx_attention_ops[], rn_onnx_linear_attention_ops[],
+    rn_onnx_search_ops[], rn_onnx_sampling_ops[], rn_onnx_signal_ops[], rn_onnx_loss_ops[],
+    rn_onnx_random_ops[], rn_onnx_packed_ops[], rn_onnx_gguf_ops[], rn_onnx_block_ops[],
+    rn_onnx_microsoft_ops[];
 extern const rn_onnx_op rn_onnx_rotary_ops[], rn_onnx_grouped_query_ops[];
 
 /* All of the tables, then NULL. */
