@@ -32,6 +32,7 @@ static const struct {
     bool computes; /* else it moves elements of any type */
 } drivers[] = {
     {&rn_op_conv, rn_cpu_conv, true},
+    {&rn_op_matmul, rn_cpu_strip_matmul, true},
     {&rn_op_matmul, rn_cpu_matmul, true},
     {&rn_op_map, rn_cpu_map, true},
     {&rn_op_deconv, rn_cpu_deconv, true},
@@ -46,6 +47,7 @@ static const struct {
     {&rn_op_copy, rn_cpu_copy, false},
     {&rn_op_concat, rn_cpu_concat, false},
     {&rn_op_pad, rn_cpu_pad, false},
+    {&rn_op_gather, rn_cpu_strip_gather, false},
     {&rn_op_gather, rn_cpu_gather, false},
     {&rn_op_scatter, rn_cpu_scatter, false},
 };

@@ -83,8 +83,7 @@ static void add_picks(rn_cpu_draft *d, const pick_state *s, int64_t outer)
 /* The operands of a gather or a scatter are its inputs, and then its output. */
 enum { SOURCE, INDICES, UPDATES };
 
-/* Checks the indices first, since a phase cannot fail. */
-static rn_status run_indexed(const rn_step *step, rn_queue *queue)
+rn_status rn_cpu_run_indexed(const rn_step *step, rn_queue *queue)
 {
     const rn_node *node = step->node;
     int axis = node->op == &rn_op_gather ? ((const rn_gather_attrs *)node->attrs)->axis : 0;
@@ -102,7 +101,7 @@ static pick_state begin_indexed(rn_cpu_draft *d, const char *kernel)
 {
     const rn_node *node = d->node;
     rn_cpu_begin(d, kernel);
-    d->step->run = run_indexed;
+    d->step->run = rn_cpu_run_indexed;
     for (int i = 0; i < node->in_count; i++)
         rn_draft_read(d->draft, node->in[i]);
     return (pick_state){.in = SOURCE,

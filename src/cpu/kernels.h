@@ -158,6 +158,9 @@ typedef struct {
     bool reset_applied; /* a GRU's third q already comes from r * h */
 } rn_cell_job;
 
+struct rn_strip_weights;
+struct rn_strip_job;
+
 /* Pairs are indexed by whether the words are integers. An entry is NULL where it has no meaning or
  * no vector form. */
 typedef struct {
@@ -170,6 +173,15 @@ typedef struct {
     rn_winograd_input *winograd_input[2]; /* for m = 2 and 4 */
     void (*winograd_output[2])(const rn_winograd_tile *tile);
     void (*requantize)(const rn_requantize_job *job);
+
+    /* For narrow weights (strip_jobs.h): makes a row for the product from `length` floats; the
+     * product; and a panel for `gemm` of the columns from `first` on, which starts a vector. */
+    void (*strip_prepare)(const struct rn_strip_weights *weights, const float *row, size_t length,
+                          void *out);
+    void (*strip_product)(const struct rn_strip_job *job);
+    void (*strip_expand)(const struct rn_strip_weights *weights, size_t first, size_t columns,
+                         float *panel);
+    bool strips_take_int8;
 
     rn_mover *convert[RN_MOVER_TYPES][RN_MOVER_TYPES]; /* [from][to] */
     rn_mover *transpose;                               /* of words */

@@ -101,6 +101,34 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
     return sum;
 }
 
+#ifdef __ARM_FEATURE_DOTPROD
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+{
+    return vdotq_s32(dots, (int8x16_t)nibbles, (int8x16_t)vi_splat(word));
+}
+
+INLINE vi vi_total_nibble_dots(vi dots)
+{
+    return dots;
+}
+#else
+/* Each lane is two int16. The rows of a tile share the first shuffle, and its vectors the second.
+ */
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+{
+    const uint8x16_t evens_first = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+    int8x16_t codes = vqtbl1q_s8((int8x16_t)nibbles, evens_first);
+    int8x16_t bytes = vqtbl1q_s8((int8x16_t)vi_splat(word), evens_first);
+    return (vi)vmlal_high_s8(vmlal_s8((int16x8_t)dots, vget_low_s8(codes), vget_low_s8(bytes)),
+                             codes, bytes);
+}
+
+INLINE vi vi_total_nibble_dots(vi dots)
+{
+    return vpaddlq_s16((int16x8_t)dots);
+}
+#endif
+
 INLINE vi vi_mul_q31(vi a, vi b)
 {
     return vqrdmulhq_s32(a, b);

@@ -7,6 +7,7 @@
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/lanewise.h"
 #include "cpu/kernels/normalize.h"
+#include "cpu/kernels/strips.h"
 #include "cpu/kernels/winograd.h"
 
 const rn_cpu_kernels ISA_TABLE = {
@@ -20,6 +21,10 @@ const rn_cpu_kernels ISA_TABLE = {
     .winograd_input = {winograd_input_2, winograd_input_4},
     .winograd_output = {winograd_output_2, winograd_output_4},
     .requantize = requantize,
+    .strip_prepare = strip_prepare,
+    .strip_product = strip_product,
+    .strip_expand = strip_expand,
+    .strips_take_int8 = FAVOUR_SPEED,
     .convert = {FOR_EACH_CONVERSION(CONVERSION_ENTRY)},
     .transpose = transpose,
     .lanewise = {{FOR_EACH_FLOAT_OP(FLOAT_OP_ENTRY)}, {FOR_EACH_INTEGER_OP(INTEGER_OP_ENTRY)}},

@@ -58,6 +58,14 @@ INLINE void vi_transpose(vi rows[LANES]);
 /* Adds one word times each lane: as floats, or as both products of two pairs of int16. */
 INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer);
 
+#if FAVOUR_SPEED
+/* Adds the products of a word's four int8 with each lane's four bytes, which are below 16. The sums
+ * have a form of the set's own, start as zeros, and hold eight calls. The second makes them int32.
+ */
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word);
+INLINE vi vi_total_nibble_dots(vi dots);
+#endif
+
 INLINE vf vf_splat(float x)
 {
     return x - (vf){0};

@@ -94,6 +94,18 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
     return sum;
 }
 
+/* Each lane is two int16. */
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+{
+    return (vi)_mm256_add_epi16((__m256i)dots,
+                                _mm256_maddubs_epi16((__m256i)nibbles, (__m256i)vi_splat(word)));
+}
+
+INLINE vi vi_total_nibble_dots(vi dots)
+{
+    return (vi)_mm256_madd_epi16((__m256i)dots, _mm256_set1_epi16(1));
+}
+
 /* The 64-bit products of the even lanes, and of the odd ones. */
 INLINE __m256i mul_even(vi a, vi b)
 {

@@ -97,6 +97,17 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
     return sum;
 }
 
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+{
+    __asm__("vpdpbusd %1, %2, %0" : "+v"(dots) : "v"(vi_splat(word)), "v"(nibbles));
+    return dots;
+}
+
+INLINE vi vi_total_nibble_dots(vi dots)
+{
+    return dots;
+}
+
 /* The 64-bit products of the even lanes, and of the odd ones. */
 INLINE __m512i mul_even(vi a, vi b)
 {
