@@ -1,7 +1,6 @@
 /* arithmetic.c: elementwise operators of two or more operands, which broadcast. */
 #include <math.h>
 
-#include "import/tflite/complex.h"
 #include "import/tflite/quantized.h"
 #include "ops/formulas.h"
 #include "ops/reshape.h"
@@ -91,7 +90,7 @@ static rn_value *lower_add_or_sub(rn_builder *b, const rn_tfl_node *n)
 static rn_value *lower_mul(rn_builder *b, const rn_tfl_node *n)
 {
     if (n->in[0]->type == RN_C64)
-        return rn_tfl_complex_product(b, n->in[0], n->in[1]);
+        return rn_tf_complex_product(b, n->in[0], n->in[1]);
     if (!rn_tfl_is_quantized(n, 0))
         return lower_plain(b, n);
     rn_value *x = centered(b, n, 0), *y = centered(b, n, 1);

@@ -1,98 +1,10 @@
 /* complex.c: the Fourier transform, and the operators that take complex numbers apart. */
-#include "import/tflite/complex.h"
-
 #include "import/tflite/operators.h"
-#include "ops/concat.h"
-#include "ops/copy.h"
-#include "ops/fft.h"
-#include "ops/map.h"
-#include "ops/pad.h"
-#include "ops/reshape.h"
-
-enum { REAL, IMAGINARY };
-
-static rn_value *to_pairs(rn_builder *b, rn_value *z)
-{
-    rn_require(b, z->type == RN_C64, "the input must be complex64, not %s", rn_type_name(z->type));
-    rn_shape shape = z->shape;
-    rn_push_dim(b, &shape, 2);
-    return rn_reinterpret(b, z, RN_F32, shape);
-}
-
-static rn_value *from_pairs(rn_builder *b, rn_value *pairs)
-{
-    rn_shape shape = pairs->shape;
-    shape.rank--;
-    return rn_reinterpret(b, pairs, RN_C64, shape);
-}
-
-static rn_value *part(rn_builder *b, rn_value *z, int which)
-{
-    return rn_reshape(b, rn_slice(b, to_pairs(b, z), z->shape.rank, which, 1), z->shape);
-}
-
-static rn_value *pair_up(rn_builder *b, rn_value *real, rn_value *imaginary)
-{
-    return rn_stack(b, (rn_value *[]){real, imaginary}, 2, real->shape.rank);
-}
-
-static rn_value *pair_with_zero(rn_builder *b, rn_value *x)
-{
-    return pair_up(b, rn_cast(b, x, RN_F32), rn_fill(b, RN_F32, x->shape, 0));
-}
-
-rn_value *rn_tfl_real_part(rn_builder *b, rn_value *z)
-{
-    return part(b, z, REAL);
-}
-
-rn_value *rn_tfl_to_complex(rn_builder *b, rn_value *x)
-{
-    return from_pairs(b, pair_with_zero(b, x));
-}
-
-rn_value *rn_tfl_complex_product(rn_builder *b, rn_value *z, rn_value *w)
-{
-    rn_value *x = part(b, z, REAL), *y = part(b, z, IMAGINARY);
-    rn_value *u = part(b, w, REAL), *v = part(b, w, IMAGINARY);
-    rn_value *real = rn_sub(b, rn_mul(b, x, u), rn_mul(b, y, v));
-    rn_value *imaginary = rn_add(b, rn_mul(b, x, v), rn_mul(b, y, u));
-    return from_pairs(b, pair_up(b, real, imaginary));
-}
-
-static rn_value *lower_part(rn_builder *b, const rn_tfl_node *n)
-{
-    return part(b, n->in[0], rn_tfl_variant(n));
-}
-
-static rn_value *lower_complex_abs(rn_builder *b, const rn_tfl_node *n)
-{
-    rn_value *x = part(b, n->in[0], REAL), *y = part(b, n->in[0], IMAGINARY);
-    return rn_unary(b, RN_EXPR_SQRT, rn_add(b, rn_mul(b, x, x), rn_mul(b, y, y)));
-}
-
-/* The last two axes are cropped or padded to the given lengths. Of the last, only the half that is
- * not redundant remains. */
-static rn_value *lower_rfft2d(rn_builder *b, const rn_tfl_node *n)
-{
-    rn_value *x = n->in[0];
-    int rows = rn_check_axis(b, -2, x->shape.rank), columns = rows + 1;
-    rn_shape lengths = rn_check_shape(b, rn_tfl_read_ints(b, n->in[1], 2, "the lengths"), 2);
-    rn_pad_attrs fit = {RN_PAD_CONSTANT};
-    fit.after[rows] = lengths.dims[0] - rn_dim(x, rows);
-    fit.after[columns] = lengths.dims[1] - rn_dim(x, columns);
-
-    rn_value *z = rn_fft(b, pair_with_zero(b, rn_pad(b, x, &fit, NULL)), false);
-    z = rn_slice(b, z, columns, 0, lengths.dims[1] / 2 + 1);
-    if (lengths.dims[0] > 1)
-        z = rn_move_axis(b, rn_fft(b, rn_move_axis(b, z, rows, columns), false), rows, columns);
-    return from_pairs(b, z);
-}
 
 const rn_tfl_operator rn_tfl_complex_operators[] = {
-    {"REAL", lower_part, 1, .variant = REAL},
-    {"IMAG", lower_part, 1, .variant = IMAGINARY},
-    {"COMPLEX_ABS", lower_complex_abs, 1},
-    {"RFFT2D", lower_rfft2d, 2},
+    {"REAL", rn_tfl_inherited, 1, .variant = RN_TF_REAL, .inherited = rn_tf_part},
+    {"IMAG", rn_tfl_inherited, 1, .variant = RN_TF_IMAGINARY, .inherited = rn_tf_part},
+    {"COMPLEX_ABS", rn_tfl_inherited, 1, .inherited = rn_tf_complex_abs},
+    {"RFFT2D", rn_tfl_inherited, 2, .inherited = rn_tf_rfft2d},
     {0},
 };

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "import/tflite/complex.h"
 #include "import/tflite/quantized.h"
 #include "ops/formulas.h"
+#include "ops/map.h"
 #include "ops/reshape.h"
 
 static rn_value *lower_cast(rn_builder *b, const rn_tfl_node *n)
@@ -14,23 +14,13 @@ static rn_value *lower_cast(rn_builder *b, const rn_tfl_node *n)
     if (x->type == type)
         return x;
     if (type == RN_C64)
-        return rn_tfl_to_complex(b, x);
-    return rn_cast(b, x->type == RN_C64 ? rn_tfl_real_part(b, x) : x, type);
+        return rn_tf_to_complex(b, x);
+    return rn_cast(b, x->type == RN_C64 ? rn_tf_real_part(b, x) : x, type);
 }
 
-/* A wider element takes up the last axis; a narrower one adds an axis. */
 static rn_value *lower_bitcast(rn_builder *b, const rn_tfl_node *n)
 {
-    rn_value *x = n->in[0];
-    rn_type type = rn_tfl_output(b, n, 0)->type;
-    size_t from = rn_type_size(x->type), to = rn_type_size(type);
-    rn_require(b, type != RN_BOOL, "not every bit pattern is a bool");
-    rn_shape shape = x->shape;
-    if (to < from)
-        rn_push_dim(b, &shape, (int64_t)(from / to));
-    else if (to > from)
-        shape.rank = rn_check_axis(b, -1, shape.rank);
-    return rn_reinterpret(b, x, type, shape);
+    return rn_tf_bitcast(b, n->in[0], rn_tfl_output(b, n, 0)->type);
 }
 
 static rn_value *quantize_by_channel(rn_builder *b, rn_value *x, const rn_port *output)

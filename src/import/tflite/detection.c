@@ -9,132 +9,35 @@
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
-#include "ops/iota.h"
+#include "ops/map.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
 #include "ops/sort.h"
 #include "ops/suppress.h"
 
-static rn_value *as_scalar(rn_builder *b, rn_value *x)
-{
-    return rn_reshape(b, x, RN_SCALAR_SHAPE);
-}
-
-/* Zero in the rows whose index is negative. */
-static rn_value *blank_unused(rn_builder *b, rn_value *rows, rn_value *indices)
-{
-    rn_value *unused = rn_with_scalar(b, RN_EXPR_LT, indices, 0);
-    return rn_select(b, rn_along_axis(b, unused, 0, rows->shape.rank), rn_scalar(b, rows->type, 0),
-                     rows);
-}
-
-/* Rows of `x`, where an index of -1 gives zeros. */
-static rn_value *pick(rn_builder *b, rn_value *x, rn_value *indices)
-{
-    if (rn_dim(x, 0) == 0)
-        x = rn_tfl_pad_axis(b, x, 0, 0, 1, NULL);
-    return blank_unused(b, rn_gather(b, x, indices, 0, 0), indices);
-}
-
-static rn_value *count_used(rn_builder *b, rn_value *indices)
-{
-    rn_value *used = rn_cast(b, rn_with_scalar(b, RN_EXPR_NE, indices, -1), RN_I32);
-    return rn_reduce(b, used, RN_REDUCE_SUM, rn_axis(0));
-}
-
-/* Boxes [count, 4] and scores [classes, count] give indices [classes * capacity]. */
-static rn_value *suppress(rn_builder *b, rn_value *boxes, rn_value *scores, rn_value *overlap_limit,
-                          rn_value *score_limit, rn_suppress_attrs attrs)
-{
-    rn_node *node =
-        rn_suppress(b, rn_unsqueeze(b, boxes, rn_axis(0)), rn_unsqueeze(b, scores, rn_axis(0)),
-                    overlap_limit, score_limit, &attrs);
-    return rn_reshape(b, node->out[0], RN_SHAPE(rn_count(node->out[0])));
-}
-
-/* The first (0) or the second (1) pair of numbers of each box. */
-static rn_value *pair(rn_builder *b, rn_value *boxes, int which)
-{
-    return rn_slice(b, boxes, 1, 2 * (int64_t)which, 2);
-}
-
 /* ---- NON_MAX_SUPPRESSION ---- */
-
-enum { NMS_BOXES, NMS_SCORES, NMS_CAPACITY, NMS_OVERLAP_LIMIT, NMS_SCORE_LIMIT, NMS_SIGMA };
-
-static rn_value *area(rn_builder *b, rn_value *low, rn_value *high)
-{
-    rn_value *sides = rn_with_scalar(b, RN_EXPR_MAX, rn_sub(b, high, low), 0);
-    return rn_squeeze(b, rn_reduce(b, sides, RN_REDUCE_PRODUCT, rn_axis(1)), rn_axis(1));
-}
-
-/* The intersection over union of each box with box `index`, [1]. */
-static rn_value *overlaps(rn_builder *b, rn_value *boxes, rn_value *index)
-{
-    rn_value *low = rn_min(b, pair(b, boxes, 0), pair(b, boxes, 1));
-    rn_value *high = rn_max(b, pair(b, boxes, 0), pair(b, boxes, 1));
-    rn_value *own_low = rn_gather(b, low, index, 0, 0), *own_high = rn_gather(b, high, index, 0, 0);
-    rn_value *shared = area(b, rn_max(b, low, own_low), rn_min(b, high, own_high));
-    rn_value *both = rn_sub(b, rn_add(b, area(b, low, high), area(b, own_low, own_high)), shared);
-    return rn_div(b, shared, rn_with_scalar(b, RN_EXPR_MAX, both, FLT_MIN));
-}
-
-/* Takes the best box, and lowers the scores of those that overlap it. The scores are carried, in
- * front of the node's inputs; the index and the score that are taken are collected. */
-static void take_softly(rn_builder *b, const rn_source_node *node, rn_value *trip,
-                        rn_value *const *loop_in, rn_value **out)
-{
-    (void)node;
-    (void)trip;
-    rn_value *scores = loop_in[0], *const *in = loop_in + 1;
-    rn_value *best = rn_arg_reduce(b, scores, RN_REDUCE_ARG_MAX, 0, false);
-    rn_value *score = rn_gather(b, scores, best, 0, 0);
-    rn_value *found = rn_less(b, in[NMS_SCORE_LIMIT], score);
-
-    rn_value *overlap = overlaps(b, in[NMS_BOXES], best);
-    rn_value *exponent = rn_div(b, rn_mul(b, overlap, overlap), in[NMS_SIGMA]);
-    rn_value *decay = rn_unary(b, RN_EXPR_EXP, rn_with_scalar(b, RN_EXPR_MUL, exponent, -0.5));
-    rn_value *other = rn_binary(b, RN_EXPR_NE, rn_iota(b, RN_I32, rn_count(scores)), best);
-    rn_value *stays = rn_binary(b, RN_EXPR_AND, rn_less(b, overlap, in[NMS_OVERLAP_LIMIT]),
-                                rn_less(b, in[NMS_SCORE_LIMIT], scores));
-    out[1] = rn_select(b, rn_binary(b, RN_EXPR_AND, other, stays), rn_mul(b, scores, decay),
-                       rn_scalar(b, RN_F32, -INFINITY));
-    out[2] = as_scalar(b, rn_select(b, found, best, rn_scalar_int(b, RN_I32, -1)));
-    out[3] = as_scalar(b, score);
-}
-
-static rn_value *suppress_softly(rn_builder *b, const rn_tfl_node *n, rn_value **scores)
-{
-    enum { INPUT_COUNT = NMS_SIGMA + 1 };
-    rn_value *in[1 + INPUT_COUNT] = {n->in[NMS_SCORES]}, *out[3];
-    for (int i = 0; i < INPUT_COUNT; i++)
-        in[1 + i] = n->in[i];
-    rn_loop loop = {n->source, take_softly, n->in[NMS_CAPACITY], NULL, in, 1, INPUT_COUNT, 2};
-    rn_lower_loop(b, &loop, out);
-    *scores = blank_unused(b, out[2], out[1]);
-    return out[1];
-}
 
 static rn_value *lower_non_max_suppression(rn_builder *b, const rn_tfl_node *n)
 {
     rn_value *const *in = n->in, *indices, *scores;
-    rn_tfl_require_rank(b, in[NMS_BOXES], 2, "the boxes");
-    rn_tfl_require_rank(b, in[NMS_SCORES], 1, "the scores");
-    rn_suppress_attrs attrs = {rn_read_int(b, in[NMS_CAPACITY])};
-    if (in[NMS_SIGMA] && rn_count(in[NMS_SCORES]) > 0 && attrs.capacity > 0 &&
-        rn_read_int(b, rn_less(b, rn_scalar(b, RN_F32, 0), in[NMS_SIGMA]))) {
-        indices = suppress_softly(b, n, &scores);
+    rn_tf_require_rank(b, in[RN_TF_NMS_BOXES], 2, "the boxes");
+    rn_tf_require_rank(b, in[RN_TF_NMS_SCORES], 1, "the scores");
+    rn_suppress_attrs attrs = {rn_read_int(b, in[RN_TF_NMS_CAPACITY])};
+    if (in[RN_TF_NMS_SIGMA] && rn_count(in[RN_TF_NMS_SCORES]) > 0 && attrs.capacity > 0 &&
+        rn_read_int(b, rn_less(b, rn_scalar(b, RN_F32, 0), in[RN_TF_NMS_SIGMA]))) {
+        indices = rn_tf_suppress_softly(b, &(rn_tf_node){n->source, in}, &scores);
     } else {
         /* Here an overlap that equals the limit suppresses too, so take the float below it. */
         rn_value *limit =
-            rn_with_scalar(b, RN_EXPR_MUL, in[NMS_OVERLAP_LIMIT], 1 - FLT_EPSILON / 2);
-        indices =
-            suppress(b, in[NMS_BOXES], rn_unsqueeze(b, in[NMS_SCORES], rn_axis(0)),
-                     rn_with_scalar(b, RN_EXPR_SUB, limit, FLT_MIN), in[NMS_SCORE_LIMIT], attrs);
-        scores = pick(b, in[NMS_SCORES], indices);
+            rn_with_scalar(b, RN_EXPR_MUL, in[RN_TF_NMS_OVERLAP_LIMIT], 1 - FLT_EPSILON / 2);
+        indices = rn_tf_suppress(
+            b, in[RN_TF_NMS_BOXES], rn_unsqueeze(b, in[RN_TF_NMS_SCORES], rn_axis(0)),
+            rn_with_scalar(b, RN_EXPR_SUB, limit, FLT_MIN), in[RN_TF_NMS_SCORE_LIMIT], attrs);
+        scores = rn_tf_pick(b, in[RN_TF_NMS_SCORES], indices);
     }
     n->out[1] = scores;
-    n->out[in[NMS_SIGMA] ? 2 : 1] = as_scalar(b, count_used(b, indices));
+    n->out[in[RN_TF_NMS_SIGMA] ? 2 : 1] =
+        rn_reshape(b, rn_tf_count_used(b, indices), RN_SCALAR_SHAPE);
     return rn_with_scalar(b, RN_EXPR_MAX, indices, 0);
 }
 
@@ -151,7 +54,7 @@ typedef struct {
 /* An input [1, anchors, numbers] as a matrix of floats. */
 static rn_value *per_anchor(rn_builder *b, const rn_tfl_node *n, int input)
 {
-    rn_tfl_require_rank(b, n->in[input], 3, "a prediction");
+    rn_tf_require_rank(b, n->in[input], 3, "a prediction");
     return rn_squeeze(b, rn_tfl_real_input(b, n, input), rn_axis(0));
 }
 
@@ -167,12 +70,14 @@ static rn_value *decode_boxes(rn_builder *b, const rn_tfl_node *n)
 {
     rn_value *offsets = per_anchor(b, n, SSD_OFFSETS);
     rn_value *anchors = rn_tfl_real_input(b, n, SSD_ANCHORS);
-    rn_tfl_require_rank(b, anchors, 2, "the anchors");
-    rn_value *moves = divide_by_options(b, n, pair(b, offsets, 0), "y_scale", "x_scale");
-    rn_value *growths = divide_by_options(b, n, pair(b, offsets, 1), "h_scale", "w_scale");
+    rn_tf_require_rank(b, anchors, 2, "the anchors");
+    rn_value *moves = divide_by_options(b, n, rn_tf_box_pair(b, offsets, 0), "y_scale", "x_scale");
+    rn_value *growths =
+        divide_by_options(b, n, rn_tf_box_pair(b, offsets, 1), "h_scale", "w_scale");
 
-    rn_value *centres = rn_add(b, rn_mul(b, moves, pair(b, anchors, 1)), pair(b, anchors, 0));
-    rn_value *sizes = rn_mul(b, rn_unary(b, RN_EXPR_EXP, growths), pair(b, anchors, 1));
+    rn_value *centres =
+        rn_add(b, rn_mul(b, moves, rn_tf_box_pair(b, anchors, 1)), rn_tf_box_pair(b, anchors, 0));
+    rn_value *sizes = rn_mul(b, rn_unary(b, RN_EXPR_EXP, growths), rn_tf_box_pair(b, anchors, 1));
     rn_value *halves = rn_with_scalar(b, RN_EXPR_MUL, sizes, 0.5);
     return rn_concat(b, (rn_value *[]){rn_sub(b, centres, halves), rn_add(b, centres, halves)}, 2,
                      1);
@@ -181,9 +86,10 @@ static rn_value *decode_boxes(rn_builder *b, const rn_tfl_node *n)
 static rn_value *suppress_by_options(rn_builder *b, const rn_tfl_node *n, rn_value *boxes,
                                      rn_value *scores, const char *capacity)
 {
-    return suppress(b, boxes, scores, rn_scalar(b, RN_F32, rn_tfl_float(b, n, "nms_iou_threshold")),
-                    rn_scalar(b, RN_F32, rn_tfl_float(b, n, "nms_score_threshold")),
-                    (rn_suppress_attrs){rn_tfl_int(b, n, capacity), .limit_passes = true});
+    return rn_tf_suppress(b, boxes, scores,
+                          rn_scalar(b, RN_F32, rn_tfl_float(b, n, "nms_iou_threshold")),
+                          rn_scalar(b, RN_F32, rn_tfl_float(b, n, "nms_score_threshold")),
+                          (rn_suppress_attrs){rn_tfl_int(b, n, capacity), .limit_passes = true});
 }
 
 /* Crops or pads the last axis. */
@@ -202,14 +108,14 @@ static detections detect_across_classes(rn_builder *b, const rn_tfl_node *n, rn_
         suppress_by_options(b, n, boxes, rn_move_axis(b, best, 0, 1), "max_detections");
     int64_t reported = rn_tfl_int(b, n, "max_classes_per_detection");
     rn_sort_attrs ranking = {1, rn_min_i64(reported, rn_dim(scores, 1)), .descending = true};
-    rn_node *sort = rn_sort(b, pick(b, scores, taken), &ranking);
+    rn_node *sort = rn_sort(b, rn_tf_pick(b, scores, taken), &ranking);
 
     rn_value *repeated = rn_broadcast(b, rn_unsqueeze(b, taken, rn_axis(1)), sort->out[0]->shape);
     rn_shape flat = RN_SHAPE(rn_check_product(b, rn_count(taken), reported));
     return (detections){rn_reshape(b, fit(b, repeated, reported, -1), flat),
                         rn_reshape(b, fit(b, sort->out[1], reported, 0), flat),
                         rn_reshape(b, fit(b, sort->out[0], reported, 0), flat),
-                        count_used(b, taken)};
+                        rn_tf_count_used(b, taken)};
 }
 
 /* Boxes compete within each class, and the best of all classes remain. */
@@ -230,7 +136,7 @@ static detections detect_by_class(rn_builder *b, const rn_tfl_node *n, rn_value 
     rn_value *classes = rn_with_scalar(b, RN_EXPR_DIV, sort->out[1], (double)per_class);
     int64_t capacity = most * rn_tfl_int(b, n, "max_classes_per_detection");
     return (detections){fit(b, winners, capacity, -1), fit(b, classes, capacity, 0),
-                        fit(b, sort->out[0], capacity, 0), count_used(b, winners)};
+                        fit(b, sort->out[0], capacity, 0), rn_tf_count_used(b, winners)};
 }
 
 static rn_value *lower_detection_post_process(rn_builder *b, const rn_tfl_node *n)
@@ -245,10 +151,10 @@ static rn_value *lower_detection_post_process(rn_builder *b, const rn_tfl_node *
     detections d = rn_tfl_int(b, n, "use_regular_nms") ? detect_by_class(b, n, boxes, scores)
                                                        : detect_across_classes(b, n, boxes, scores);
     n->out[1] =
-        rn_unsqueeze(b, blank_unused(b, rn_cast(b, d.classes, RN_F32), d.boxes), rn_axis(0));
-    n->out[2] = rn_unsqueeze(b, blank_unused(b, d.scores, d.boxes), rn_axis(0));
+        rn_unsqueeze(b, rn_tf_blank_unused(b, rn_cast(b, d.classes, RN_F32), d.boxes), rn_axis(0));
+    n->out[2] = rn_unsqueeze(b, rn_tf_blank_unused(b, d.scores, d.boxes), rn_axis(0));
     n->out[3] = rn_cast(b, d.count, RN_F32);
-    return rn_unsqueeze(b, pick(b, boxes, d.boxes), rn_axis(0));
+    return rn_unsqueeze(b, rn_tf_pick(b, boxes, d.boxes), rn_axis(0));
 }
 
 static const rn_tfl_option post_process_options[] = {

@@ -98,8 +98,8 @@ enum {
 static void arrange_weights(rn_builder *b, const rn_tfl_node *n, product *p)
 {
     int layout = rn_tfl_variant(n), rank = layout >= TAPS_IN_OUT ? 5 : 4;
-    rn_tfl_require_rank(b, p->x, rank, "the input");
-    rn_tfl_require_rank(b, p->weights, rank, "the weights");
+    rn_tf_require_rank(b, p->x, rank, "the input");
+    rn_tf_require_rank(b, p->weights, rank, "the weights");
     if (layout == ONE_TAPS_OUT)
         p->weights = rn_transpose(b, p->weights, (const int[]){3, 1, 2, 0});
     else if (layout != OUT_TAPS_IN)
@@ -139,7 +139,7 @@ static rn_value *lower_transpose_conv(rn_builder *b, const rn_tfl_node *n)
     product p = gather_operands(b, n, 2, 1, 3);
     arrange_weights(b, n, &p);
     int rank = p.x->shape.rank;
-    rn_shape shape = rn_check_shape(b, rn_tfl_read_ints(b, n->in[0], rank, "the shape"), rank);
+    rn_shape shape = rn_check_shape(b, rn_tf_read_ints(b, n->in[0], rank, "the shape"), rank);
     return deconvolve(b, n, &p, &shape);
 }
 
@@ -162,7 +162,7 @@ static rn_value *lower_fully_connected(rn_builder *b, const rn_tfl_node *n)
     if (rn_tfl_int(b, n, "weights_format") != 0)
         rn_refuse(b, "shuffled weights are not supported");
     product p = gather_operands(b, n, 0, 1, 2);
-    rn_tfl_require_rank(b, p.weights, 2, "the weights");
+    rn_tf_require_rank(b, p.weights, 2, "the weights");
     int64_t depth = rn_dim(p.weights, 1);
     bool keeps_axes = rn_tfl_int(b, n, "keep_num_dims");
     bool fits = keeps_axes ? p.x->shape.rank > 0 && rn_dim(p.x, -1) == depth

@@ -153,7 +153,7 @@ static rn_value *lower_pass(rn_builder *b, const rn_tfl_node *n, const rn_tfl_pa
 
     int64_t batch = rn_dim(sums, 1), units = rn_dim(sums, 2) / RN_TFL_GATES;
     if (l.projection)
-        rn_tfl_require_rank(b, l.projection, 2, "the projection");
+        rn_tf_require_rank(b, l.projection, 2, "the projection");
     int hidden = locate(n, pass, RN_TFL_LSTM_HIDDEN), cell = locate(n, pass, RN_TFL_LSTM_CELL);
     int64_t width = l.projection ? rn_dim(l.projection, 0) : units;
     l.hidden = rn_tfl_load_state(b, n, hidden, rn_check_shape(b, (int64_t[]){batch, width}, 2));
@@ -183,7 +183,7 @@ static rn_value *lower_basic_lstm(rn_builder *b, const rn_tfl_node *n)
     enum { INPUT_GATE, CELL_GATE, FORGET_GATE, OUTPUT_GATE };
     if (!rn_type_is_float(n->in[SEQUENCE]->type))
         rn_refuse(b, "the basic LSTM kernel is supported only for floats");
-    rn_tfl_require_rank(b, n->in[SEQUENCE], 2, "the input");
+    rn_tf_require_rank(b, n->in[SEQUENCE], 2, "the input");
     rn_value *joined =
         rn_concat(b, (rn_value *[]){n->in[SEQUENCE], rn_tfl_required(b, n, HIDDEN)}, 2, 1);
     rn_value *sums = rn_tfl_dense(b, joined, n->in[WEIGHTS], n->in[BIAS]);

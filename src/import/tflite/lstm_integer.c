@@ -88,7 +88,7 @@ static rn_value *join(rn_builder *b, const lstm *l, int first)
 static joined_weights join_weights(rn_builder *b, const lstm *l, int first, rn_tfl_affine operand)
 {
     joined_weights joined = {join(b, l, first), .zero = operand.zero};
-    rn_tfl_require_rank(b, joined.weights, 2, "the weights");
+    rn_tf_require_rank(b, joined.weights, 2, "the weights");
     rn_tfl_factor *next = joined.factors = RN_NEW(b, rn_tfl_factor, rn_dim(joined.weights, 0));
     for (int gate = l->first_gate; gate < RN_TFL_GATES; gate++) {
         float scale = affine(b, l, first + gate).scale * operand.scale;
@@ -229,7 +229,7 @@ rn_value *rn_tfl_lower_integer_lstm(rn_builder *b, const rn_tfl_node *n, const r
         rn_refuse(b, "an integer LSTM needs int8 inputs and 16-bit gates (%d intermediate tensors)",
                   INTERMEDIATE_COUNT);
     rn_value *forget_weights = rn_tfl_required(b, n, RN_TFL_LSTM_WEIGHTS + RN_TFL_FORGET_GATE);
-    rn_tfl_require_rank(b, forget_weights, 2, "the weights");
+    rn_tf_require_rank(b, forget_weights, 2, "the weights");
     lstm l = {n, n->in[RN_TFL_LSTM_WEIGHTS] ? RN_TFL_INPUT_GATE : RN_TFL_FORGET_GATE,
               rn_dim(forget_weights, 0),
               n->in[RN_TFL_LSTM_NORM_GAINS + RN_TFL_FORGET_GATE] != NULL};

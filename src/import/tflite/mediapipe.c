@@ -36,9 +36,9 @@ static points transform(rn_builder *b, rn_value *matrix, points p)
     points moved;
     for (int row = X; row <= Y; row++) {
         int64_t first = (int64_t)row * MATRIX_SIDE;
-        rn_value *sum = rn_add(b, rn_mul(b, p.xy[X], rn_tfl_element(b, matrix, first + X)),
-                               rn_mul(b, p.xy[Y], rn_tfl_element(b, matrix, first + Y)));
-        moved.xy[row] = rn_add(b, sum, rn_tfl_element(b, matrix, first + MATRIX_SIDE - 1));
+        rn_value *sum = rn_add(b, rn_mul(b, p.xy[X], rn_tf_element(b, matrix, first + X)),
+                               rn_mul(b, p.xy[Y], rn_tf_element(b, matrix, first + Y)));
+        moved.xy[row] = rn_add(b, sum, rn_tf_element(b, matrix, first + MATRIX_SIDE - 1));
     }
     return moved;
 }
@@ -80,8 +80,8 @@ static rn_value *sample(rn_builder *b, rn_value *images, points at)
 
 static rn_value *lower_resampler(rn_builder *b, const rn_tfl_node *n)
 {
-    rn_tfl_require_rank(b, n->in[0], 4, "the input");
-    rn_tfl_require_rank(b, n->in[1], 4, "the warp");
+    rn_tf_require_rank(b, n->in[0], 4, "the input");
+    rn_tf_require_rank(b, n->in[1], 4, "the warp");
     return sample(b, n->in[0], split_points(b, n->in[1]));
 }
 
@@ -91,7 +91,7 @@ static rn_value *lower_transform_tensor(rn_builder *b, const rn_tfl_node *n)
 {
     require_version(b, n);
     rn_value *image = n->in[0];
-    rn_tfl_require_rank(b, image, 4, "the input");
+    rn_tf_require_rank(b, image, 4, "the input");
     int64_t dims[] = {1, rn_tfl_int(b, n, "output_height"), rn_tfl_int(b, n, "output_width"), 1};
     rn_shape grid = rn_check_shape(b, dims, 4);
     points p;
@@ -112,7 +112,7 @@ static rn_value *lower_transform_landmarks(rn_builder *b, const rn_tfl_node *n)
 {
     require_version(b, n);
     rn_value *landmarks = n->in[0];
-    rn_tfl_require_rank(b, landmarks, 3, "the landmarks");
+    rn_tf_require_rank(b, landmarks, 3, "the landmarks");
     points p = transform(b, n->in[1], split_points(b, landmarks));
     rn_value *depths = rn_slice(b, landmarks, 2, 2, rn_dim(landmarks, 2) - 2);
     return rn_concat(b, (rn_value *[]){p.xy[X], p.xy[Y], depths}, 3, 2);

@@ -2,9 +2,8 @@
 #include <math.h>
 
 #include "import/tflite/quantized.h"
-#include "ops/pool.h"
+#include "ops/map.h"
 #include "ops/reduce.h"
-#include "ops/reshape.h"
 #include "ops/softmax.h"
 
 static int last_axis(rn_builder *b, const rn_value *x)
@@ -118,16 +117,8 @@ static rn_value *lower_l2_normalization(rn_builder *b, const rn_tfl_node *n)
 
 static rn_value *lower_local_response_normalization(rn_builder *b, const rn_tfl_node *n)
 {
-    rn_value *x = n->in[0];
-    int last = last_axis(b, x);
-    int64_t radius = rn_min_i64(rn_tfl_int(b, n, "radius"), rn_dim(x, last));
-    rn_shape rows = RN_SHAPE(rn_shape_product(&x->shape, 0, last), rn_dim(x, last), 1);
-    rn_pool_attrs neighbours = {RN_POOL_SUM, {1, {{2 * radius + 1, 1, 1, radius, radius}}}};
-    rn_value *sum = rn_pooling(b, rn_reshape(b, rn_mul(b, x, x), rows), &neighbours);
-
-    sum = rn_with_scalar(b, RN_EXPR_MUL, rn_reshape(b, sum, x->shape), rn_tfl_float(b, n, "alpha"));
-    sum = rn_with_scalar(b, RN_EXPR_ADD, sum, rn_tfl_float(b, n, "bias"));
-    return rn_mul(b, x, rn_with_scalar(b, RN_EXPR_POW, sum, -rn_tfl_float(b, n, "beta")));
+    return rn_tf_local_norm(b, n->in[0], rn_tfl_int(b, n, "radius"), rn_tfl_float(b, n, "bias"),
+                            rn_tfl_float(b, n, "alpha"), rn_tfl_float(b, n, "beta"));
 }
 
 const rn_tfl_operator rn_tfl_normalize_operators[] = {

@@ -1,12 +1,10 @@
 /* operators.c: finds operators in the tables, and helps their lowerings read a node. */
 #include "import/tflite/operators.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "import/tflite/tflite.h"
 #include "ops/copy.h"
-#include "ops/reshape.h"
 
 #define FAMILY(family) rn_tfl_##family##_operators,
 static const rn_tfl_operator *const families[] = {RN_TFL_FAMILIES(FAMILY)};
@@ -27,6 +25,12 @@ const char *rn_tflite_operator_name(size_t index)
             if (index-- == 0)
                 return op->name;
     return NULL;
+}
+
+rn_value *rn_tfl_inherited(rn_builder *b, const rn_tfl_node *n)
+{
+    rn_tf_node node = {n->source, n->in, n->out, n->source->input_count, rn_tfl_variant(n)};
+    return n->detail->op->inherited(b, &node);
 }
 
 const rn_port *rn_tfl_output(rn_builder *b, const rn_tfl_node *n, int index)
@@ -50,30 +54,6 @@ int64_t rn_tfl_int(rn_builder *b, const rn_tfl_node *n, const char *name)
 float rn_tfl_float(rn_builder *b, const rn_tfl_node *n, const char *name)
 {
     return rn_attr_float(b, n->source, name, 0);
-}
-
-void rn_tfl_require_rank(rn_builder *b, const rn_value *x, int rank, const char *what)
-{
-    rn_require(b, x->shape.rank == rank, "the shape of %s is %s, but it must have %d axes", what,
-               rn_shape_text(&x->shape).text, rank);
-}
-
-const int64_t *rn_tfl_read_ints(rn_builder *b, rn_value *x, int64_t count, const char *what)
-{
-    rn_require(b, rn_count(x) == count, "%s must hold %" PRId64 " numbers, not %" PRId64, what,
-               count, rn_count(x));
-    return rn_read_ints(b, x);
-}
-
-rn_shape rn_tfl_read_shape(rn_builder *b, rn_value *x)
-{
-    return rn_check_shape(b, rn_read_ints(b, x), rn_count(x));
-}
-
-rn_value *rn_tfl_element(rn_builder *b, rn_value *x, int64_t index)
-{
-    rn_value *flat = rn_reshape(b, x, RN_SHAPE(rn_count(x)));
-    return rn_reshape(b, rn_slice(b, flat, 0, index, 1), RN_SCALAR_SHAPE);
 }
 
 rn_value *rn_tfl_initial_state(rn_builder *b, const rn_port *port, rn_shape shape)

@@ -2,8 +2,7 @@
 #ifndef RN_IMPORT_TFLITE_OPERATORS_H
 #define RN_IMPORT_TFLITE_OPERATORS_H
 
-#include "import/attr.h"
-#include "import/lower.h"
+#include "import/tf_common/lowerings.h"
 
 /* ---- Tensors ---- */
 
@@ -67,7 +66,8 @@ typedef struct {
     int variant; /* tells apart the rows that share a lowering */
     rn_tfl_origin origin;
     bool has_effects;
-    bool has_slot; /* a state slot, which all its nodes with equal options share */
+    bool has_slot;             /* a state slot, which all its nodes with equal options share */
+    rn_tf_lowering *inherited; /* if `lower` is rn_tfl_inherited */
 } rn_tfl_operator;
 
 /* NULL if there is none. */
@@ -99,6 +99,9 @@ static inline int rn_tfl_variant(const rn_tfl_node *n)
     return n->detail->op->variant;
 }
 
+/* The lowering of an operator that works as in TensorFlow. */
+rn_tfl_lowering rn_tfl_inherited;
+
 /* What the file declares for an input that is present, and for an output. */
 static inline const rn_source_value *rn_tfl_input(const rn_tfl_node *n, int index)
 {
@@ -112,17 +115,6 @@ rn_value *rn_tfl_required(rn_builder *b, const rn_tfl_node *n, int index);
 /* An option; 0 if there is none. */
 int64_t rn_tfl_int(rn_builder *b, const rn_tfl_node *n, const char *name);
 float rn_tfl_float(rn_builder *b, const rn_tfl_node *n, const char *name);
-
-void rn_tfl_require_rank(rn_builder *b, const rn_value *x, int rank, const char *what);
-
-/* Reads an input that must hold `count` integers. */
-const int64_t *rn_tfl_read_ints(rn_builder *b, rn_value *x, int64_t count, const char *what);
-
-/* Reads an input that holds a shape. */
-rn_shape rn_tfl_read_shape(rn_builder *b, rn_value *x);
-
-/* Element `index` of `x` in row-major order, as a scalar. */
-rn_value *rn_tfl_element(rn_builder *b, rn_value *x, int64_t index);
 
 /* What a variable tensor holds before its first write: real zeros. */
 rn_value *rn_tfl_initial_state(rn_builder *b, const rn_port *port, rn_shape shape);

@@ -41,7 +41,7 @@ void rn_tfl_save_state(rn_builder *b, const rn_tfl_node *n, int input, rn_value 
 
 static rn_value *swap_if_batch_major(rn_builder *b, rn_value *x, bool time_major)
 {
-    rn_tfl_require_rank(b, x, 3, "a sequence");
+    rn_tf_require_rank(b, x, 3, "a sequence");
     return time_major ? x : rn_move_axis(b, x, 0, 1);
 }
 
@@ -49,7 +49,7 @@ rn_value *rn_tfl_lower_layer(rn_builder *b, const rn_tfl_node *n, rn_tfl_pass_lo
                              int extra_input, int extra_weights)
 {
     if (rn_tfl_variant(n) == RN_TFL_ONE_STEP) {
-        rn_tfl_require_rank(b, n->in[0], 2, "the input");
+        rn_tf_require_rank(b, n->in[0], 2, "the input");
         rn_tfl_pass pass = {.x = rn_unsqueeze(b, n->in[0], rn_axis(0))};
         return rn_squeeze(b, lower_pass(b, n, &pass), rn_axis(0));
     }
@@ -71,7 +71,7 @@ rn_value *rn_tfl_lower_layer(rn_builder *b, const rn_tfl_node *n, rn_tfl_pass_lo
 rn_value *rn_tfl_dense(rn_builder *b, rn_value *x, rn_value *weights, rn_value *bias)
 {
     rn_require(b, weights, "some weights are missing");
-    rn_tfl_require_rank(b, weights, 2, "the weights");
+    rn_tf_require_rank(b, weights, 2, "the weights");
     return rn_matmul(b, x, weights, bias, &(rn_matmul_attrs){.transpose_b = true});
 }
 
@@ -150,8 +150,8 @@ enum { SVDF_FEATURE_WEIGHTS = 1, SVDF_TIME_WEIGHTS, SVDF_BIAS, SVDF_STATE };
 /* Appends `features` [B, filters] to the state, and returns it as [B, filters, memory]. */
 static rn_value *remember(rn_builder *b, const rn_tfl_node *n, rn_value *features)
 {
-    rn_tfl_require_rank(b, features, 2, "the features");
-    rn_tfl_require_rank(b, n->in[SVDF_TIME_WEIGHTS], 2, "the time weights");
+    rn_tf_require_rank(b, features, 2, "the features");
+    rn_tf_require_rank(b, n->in[SVDF_TIME_WEIGHTS], 2, "the time weights");
     int64_t batch = rn_dim(features, 0), memory = rn_dim(n->in[SVDF_TIME_WEIGHTS], 1);
     rn_shape shape = rn_check_shape(b, (int64_t[]){batch, rn_dim(features, 1), memory}, 3);
     rn_value *parts[] = {rn_slice(b, rn_tfl_load_state(b, n, SVDF_STATE, shape), 2, 1, memory - 1),

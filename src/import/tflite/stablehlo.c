@@ -219,7 +219,7 @@ static rn_value *lower_scatter(rn_builder *b, const rn_tfl_node *n)
 {
     rn_value *x = n->in[0], *updates = n->in[2], *flat = flat_operand(b, n);
     windows w = read_windows(b, n);
-    rn_tfl_require_rank(b, updates, w.rank, "the updates");
+    rn_tf_require_rank(b, updates, w.rank, "the updates");
     rn_value *positions = rn_scalar_int(b, RN_I32, 0), *inside = rn_scalar_int(b, RN_BOOL, true);
     for (int i = 0; i < x->shape.rank; i++) {
         int64_t extent = rn_dim(x, i);
