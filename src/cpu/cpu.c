@@ -8,10 +8,12 @@
 #include "base/pool.h"
 #include "cpu/drivers.h"
 #include "cpu/formula.h"
+#include "ops/causal_conv.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
 #include "ops/cumulative.h"
+#include "ops/gated_delta.h"
 #include "ops/gather.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
@@ -41,6 +43,8 @@ static const struct {
     {&rn_op_softmax, rn_cpu_softmax, true},
     {&rn_op_norm, rn_cpu_norm, true},
     {&rn_op_recurrent, rn_cpu_recurrent, true},
+    {&rn_op_gated_delta, rn_cpu_gated_delta, true},
+    {&rn_op_causal_conv, rn_cpu_causal_conv, true},
     {&rn_op_resize, rn_cpu_resize, true},
     {&rn_op_sort, rn_cpu_sort, true},
     {&rn_op_cumulative, rn_cpu_cumulative, true},

@@ -161,6 +161,48 @@ typedef struct {
 struct rn_strip_weights;
 struct rn_strip_job;
 
+/* The gated delta rule (ops/gated_delta.h) works from these vectors for each token of a head. They
+ * follow each other, and each has an element for each row of the state. */
+enum {
+    RN_DELTA_KEPT,   /* exp(g) */
+    RN_DELTA_WRITE,  /* k */
+    RN_DELTA_RECALL, /* exp(g) * k */
+    RN_DELTA_READS,  /* scale * q, for each query head that reads the state */
+};
+
+/* Makes those vectors. A negative epsilon stands for no normalisation. */
+typedef struct {
+    float *vectors;
+    const float *queries, *key;
+    const float *decays; /* one for each row, or NULL for `decay` */
+    size_t rows, readers;
+    float decay, scale, query_epsilon, key_epsilon;
+} rn_delta_token_job;
+
+/* Takes one head's state through a few tokens, a strip of columns at a time. */
+#define RN_DELTA_STRIP 32
+typedef struct {
+    const float *from;
+    float *to;    /* may be `from` */
+    float *strip; /* scratch for rows * RN_DELTA_STRIP */
+    size_t rows, columns, readers, tokens;
+    const float *vectors; /* of one token after the other */
+    const float *betas;   /* one for each token, or NULL */
+    const float *values;
+    float *out; /* a token's readers follow each other */
+    size_t value_pitch, out_pitch;
+    const void *upcoming; /* as many bytes as the state has, worth fetching meanwhile */
+} rn_delta_job;
+
+/* out = bias + the sum over t of rows[t] * row t of the weights, then perhaps SiLU. */
+typedef struct {
+    float *out;
+    const float *const *rows;
+    const float *weights, *bias; /* the bias may be NULL */
+    size_t taps, columns, weight_pitch;
+    bool silu;
+} rn_taps_job;
+
 /* Pairs are indexed by whether the words are integers. An entry is NULL where it has no meaning or
  * no vector form. */
 typedef struct {
@@ -200,6 +242,10 @@ typedef struct {
     void (*lstm)(const rn_cell_job *job), (*gru)(const rn_cell_job *job);
     void (*rnn_tanh)(const rn_cell_job *job), (*rnn_relu)(const rn_cell_job *job);
     void (*gru_reset)(const rn_cell_job *job); /* cell = r * h */
+
+    void (*delta_token)(const rn_delta_token_job *job);
+    void (*delta)(const rn_delta_job *job);
+    void (*weigh_taps)(const rn_taps_job *job);
 } rn_cpu_kernels;
 
 /* The most columns that a norm's group may have. */

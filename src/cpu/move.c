@@ -222,3 +222,18 @@ int rn_cpu_read_words(rn_cpu_draft *d, rn_value *value)
     rn_cpu_move(d, &value->shape, &to, &from, 0);
     return to.operand;
 }
+
+int rn_cpu_write_words(rn_cpu_draft *d, rn_value *value)
+{
+    return value->type == RN_F32 ? rn_draft_write(d->draft, value)
+                                 : rn_cpu_scratch(d, rn_count(value) * RN_WORD);
+}
+
+void rn_cpu_narrow_output(rn_cpu_draft *d, rn_value *value, int words)
+{
+    if (value->type == RN_F32)
+        return;
+    rn_cpu_view from = rn_cpu_dense(words, RN_F32, &value->shape);
+    rn_cpu_view to = rn_cpu_dense(rn_draft_write(d->draft, value), value->type, &value->shape);
+    rn_cpu_move(d, &value->shape, &to, &from, 0);
+}

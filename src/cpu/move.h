@@ -36,4 +36,9 @@ bool rn_cpu_has_words(const rn_value *value);
 /* An operand with the value's elements as dense words; RN_NO_OPERAND for NULL. */
 int rn_cpu_read_words(rn_cpu_draft *d, rn_value *value);
 
+/* An operand to write a float output to as dense words. Once its phases are drafted, the second
+ * function adds one that narrows the words into the output, if that has another type. */
+int rn_cpu_write_words(rn_cpu_draft *d, rn_value *value);
+void rn_cpu_narrow_output(rn_cpu_draft *d, rn_value *value, int words);
+
 #endif

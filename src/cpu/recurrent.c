@@ -147,20 +147,6 @@ static void run_blocks(const void *state, const rn_cpu_range *range)
     }
 }
 
-/* Declares an output as words, which a later move narrows if need be. */
-static int write_words(rn_cpu_draft *d, rn_value *value)
-{
-    return value->type == RN_F32 ? rn_draft_write(d->draft, value)
-                                 : rn_cpu_scratch(d, rn_count(value) * RN_WORD);
-}
-
-static void narrow_output(rn_cpu_draft *d, rn_value *value, int words)
-{
-    rn_cpu_view from = rn_cpu_dense(words, RN_F32, &value->shape);
-    rn_cpu_view to = rn_cpu_dense(rn_draft_write(d->draft, value), value->type, &value->shape);
-    rn_cpu_move(d, &value->shape, &to, &from, 0);
-}
-
 bool rn_cpu_recurrent(rn_cpu_draft *d)
 {
     enum { CYCLES_PER_GATE = 3 };
@@ -182,7 +168,7 @@ bool rn_cpu_recurrent(rn_cpu_draft *d)
     for (int i = 0; i < RN_RECURRENT_INPUT_COUNT; i++)
         s.in[i] = rn_cpu_read_words(d, i == RN_RECURRENT_WEIGHTS ? NULL : node->in[i]);
     for (int i = 0; i < RN_MAX_OUTPUTS; i++)
-        s.out[i] = i < node->out_count ? write_words(d, node->out[i]) : RN_NO_OPERAND;
+        s.out[i] = i < node->out_count ? rn_cpu_write_words(d, node->out[i]) : RN_NO_OPERAND;
     s.weights = rn_cpu_pack_rows_as_columns(d, weights, 0, s.width - (s.resets_first ? s.size : 0));
     if (s.resets_first)
         s.candidate_weights = rn_cpu_pack_rows_as_columns(d, weights, s.weights.columns, s.size);
@@ -197,7 +183,6 @@ bool rn_cpu_recurrent(rn_cpu_draft *d)
     s.scratch = rn_cpu_private_scratch(d, s.block_rows * (s.width + s.size) * RN_WORD);
     rn_cpu_phase(d, run_blocks, &s, sizeof s, rn_ceil_div(s.batch, s.block_rows), cycles);
     for (int i = 0; i < node->out_count; i++)
-        if (node->out[i]->type != RN_F32)
-            narrow_output(d, node->out[i], s.out[i]);
+        rn_cpu_narrow_output(d, node->out[i], s.out[i]);
     return true;
 }

@@ -38,6 +38,8 @@ static const rn_variant *const variants[] = {
     &rn_portable_gather,
     &rn_portable_scatter,
     &rn_portable_recurrent,
+    &rn_portable_gated_delta,
+    &rn_portable_causal_conv,
 };
 /* clang-format on */
 

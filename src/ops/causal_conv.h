@@ -12,6 +12,7 @@
 typedef struct {
     int64_t dilation;
     bool silu;
+    bool channels_first; /* for the core operator only: past and present are [B, C, P] */
 } rn_causal_conv_attrs;
 
 enum {
@@ -26,5 +27,22 @@ enum {
  * which stream as they are. */
 rn_value *rn_causal_conv(rn_builder *b, rn_value *const in[RN_CAUSAL_INPUT_COUNT],
                          const rn_causal_conv_attrs *attrs, rn_value **present);
+
+/* The same as one operator, which a pass makes of the above where P is small. Its weights are
+ * [K, C], and it needs a past. Outputs: y, and the present, which may be the past's bytes. */
+extern const rn_op rn_op_causal_conv;
+
+#define RN_CAUSAL_MAX_PAST 15
+
+enum { RN_CAUSAL_Y, RN_CAUSAL_PRESENT };
+
+typedef struct {
+    int64_t batch, tokens, channels, taps;
+    int64_t kept;                         /* P */
+    int64_t unread;                       /* P - H */
+    int64_t token_stride, channel_stride; /* in the past and the present */
+} rn_causal_sizes;
+
+rn_causal_sizes rn_causal_sizes_of(const rn_node *node);
 
 #endif

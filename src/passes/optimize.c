@@ -40,7 +40,9 @@ static void run_passes(rn_builder *b, void *context)
 {
     job *j = context;
     rn_pass *pass = &j->pass;
+    rn_join_causal_convs(pass);
     rn_rewrite(pass, simplifying);
+    rn_fold_delta_inputs(pass);
     for (int round = 0; round < MAX_LAYOUT_ROUNDS && rn_choose_layouts(pass); round++)
         rn_rewrite(pass, simplifying);
     rn_rewrite(pass, before_fusion);

@@ -26,6 +26,13 @@ static inline rn_value *rn_current(rn_value *value)
     return value;
 }
 
+/* Makes one operator of each causal conv that rn_causal_conv has spelled out. No rule may have run.
+ */
+void rn_join_causal_convs(rn_pass *pass);
+
+/* Folds what prepares a gated delta node's inputs into the node. */
+void rn_fold_delta_inputs(rn_pass *pass);
+
 /* Changes the order of axes where that saves copies; false if it found nothing. It surrounds the
  * nodes that it changes with transposes, and leaves cancelling them to the rules of movement.c. */
 bool rn_choose_layouts(rn_pass *pass);

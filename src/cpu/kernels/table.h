@@ -3,6 +3,7 @@
 #define RN_CPU_KERNELS_TABLE_H
 
 #include "cpu/kernels/cells.h"
+#include "cpu/kernels/delta.h"
 #include "cpu/kernels/depthwise.h"
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/lanewise.h"
@@ -42,6 +43,9 @@ const rn_cpu_kernels ISA_TABLE = {
     .rnn_tanh = rnn_tanh,
     .rnn_relu = rnn_relu,
     .gru_reset = gru_reset,
+    .delta_token = delta_token,
+    .delta = delta,
+    .weigh_taps = weigh_taps,
 };
 
 #endif

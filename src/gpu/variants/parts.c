@@ -12,6 +12,13 @@
 
 #define MAX_WINDOW_REACH ((int64_t)1 << 30)
 
+void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, rn_value *value)
+{
+    if (value)
+        rn_launch_read(launch, name, value);
+    rn_launch_constant(launch, flag, value != NULL);
+}
+
 int rn_team_size(const rn_draft *draft, int64_t count, int64_t limit)
 {
     int size = 1;

@@ -5,6 +5,9 @@
 #include "gpu/variant.h"
 #include "ops/window.h"
 
+/* Declares `value` unless it is NULL, and defines `flag` as whether it did. */
+void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, rn_value *value);
+
 /* ---- team.clh ---- */
 
 #define RN_TEAM_GROUP_SIZE 256

@@ -8,6 +8,9 @@
 extern const rn_variant rn_portable_map, rn_portable_pool, rn_portable_recurrent,
     rn_portable_resize;
 
+/* delta.c */
+extern const rn_variant rn_portable_causal_conv, rn_portable_gated_delta;
+
 /* move.c */
 extern const rn_variant rn_portable_concat, rn_portable_copy, rn_portable_gather, rn_portable_pad,
     rn_portable_scatter;

@@ -9,13 +9,6 @@
 
 #define MAX_GROUP_SIZE 1024
 
-static void read_if_present(rn_launch *launch, const char *name, const char *flag, rn_value *value)
-{
-    if (value)
-        rn_launch_read(launch, name, value);
-    rn_launch_constant(launch, flag, value != NULL);
-}
-
 static rn_status plan_recurrent(rn_draft *draft, const rn_node *node)
 {
     const rn_recurrent_attrs *attrs = node->attrs;
@@ -27,9 +20,9 @@ static rn_status plan_recurrent(rn_draft *draft, const rn_node *node)
     rn_launch_read(&launch, "gates", gates);
     rn_launch_matrices(&launch, weights, &(rn_matrices){1, width, columns, true});
     rn_launch_read(&launch, "first_hidden", node->in[RN_RECURRENT_HIDDEN]);
-    read_if_present(&launch, "first_cell", "IS_LSTM", node->in[RN_RECURRENT_CELL]);
-    read_if_present(&launch, "reset_bias", "HAS_RESET_BIAS", node->in[RN_RECURRENT_RESET_BIAS]);
-    read_if_present(&launch, "lengths", "HAS_LENGTHS", node->in[RN_RECURRENT_LENGTHS]);
+    rn_launch_optional(&launch, "first_cell", "IS_LSTM", node->in[RN_RECURRENT_CELL]);
+    rn_launch_optional(&launch, "reset_bias", "HAS_RESET_BIAS", node->in[RN_RECURRENT_RESET_BIAS]);
+    rn_launch_optional(&launch, "lengths", "HAS_LENGTHS", node->in[RN_RECURRENT_LENGTHS]);
     rn_launch_write(&launch, "y", node->out[0]);
     rn_launch_write(&launch, "last_hidden", node->out[1]);
     if (attrs->cell == RN_CELL_LSTM)

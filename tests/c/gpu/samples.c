@@ -1,11 +1,13 @@
 /* samples.c: small graphs that between them reach every kernel file. */
 #include "gpu/samples.h"
 
+#include "ops/causal_conv.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
 #include "ops/cumulative.h"
 #include "ops/formulas.h"
+#include "ops/gated_delta.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
@@ -143,6 +145,22 @@ static rn_value *recurrence(rn_builder *b, const void *context)
     return rn_recurrent(b, in, &attrs)->out[0];
 }
 
+/* `context` points to the number of tokens. */
+static rn_value *delta_layer(rn_builder *b, const void *context)
+{
+    enum { HEADS = 2, WIDTH = 32, CHANNELS = HEADS * WIDTH, TAPS = 4 };
+    int64_t tokens = *(const int64_t *)context;
+    rn_value *present,
+        *conv[RN_CAUSAL_INPUT_COUNT] = {rn_input(b, RN_F16, RN_SHAPE(1, tokens, CHANNELS)),
+                                        weights(b, RN_F16, RN_SHAPE(CHANNELS, TAPS)),
+                                        rn_input(b, RN_F16, RN_SHAPE(1, TAPS - 1, CHANNELS))};
+    rn_value *x = rn_reshape(b, rn_causal_conv(b, conv, &(rn_causal_conv_attrs){1, true}, &present),
+                             RN_SHAPE(1, tokens, HEADS, WIDTH));
+    rn_value *gate = rn_input(b, RN_F32, RN_SHAPE(1, tokens, HEADS));
+    rn_value *in[] = {x, x, x, rn_input(b, RN_F32, RN_SHAPE(1, HEADS, WIDTH, WIDTH)), gate, gate};
+    return rn_gated_delta(b, in, &(rn_gated_delta_attrs){1, {true}, {true}, true})->out[0];
+}
+
 /* A chain of every operation that takes the type at `context`. */
 static rn_value *all_operations(rn_builder *b, const void *context)
 {
@@ -171,6 +189,7 @@ const fake_gpu_work gpu_samples[] = {
     {long_reduction},
     {recurrence, &(const rn_cell){RN_CELL_GRU}},
     {recurrence, &(const rn_cell){RN_CELL_LSTM}, .varies = true},
+    {delta_layer, &(const int64_t){20}, .varies = true},
     {all_operations, &(const rn_type){RN_F32}},
     {all_operations, &(const rn_type){RN_I16}, .varies = true},
     {all_operations, &(const rn_type){RN_U64}},
