@@ -4,7 +4,7 @@
  * data find it in the same core's cache. A thread that runs out takes iterations from the far end
  * of the others' shares. The caller never waits for a worker that has not joined, so a worker that
  * is asleep or without a core only costs its help. */
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for sched_getaffinity */
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 
 #include "base/pool.h"
 
@@ -12,18 +12,15 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     CACHE_LINE = 64,
-    MAX_THREADS = 1024,
+    MAX_THREADS = RN_MAX_CORES,
     PAUSES_PER_YIELD = 128,
     SPIN_MICROSECONDS = 1000, /* longer than most steps that run on one thread */
-    PATH_BYTES = 1024,
 };
 
 /* The gate holds a loop's number, whether workers may still join it, and how many are inside. */
@@ -41,6 +38,7 @@ struct rn_pool {
     _Alignas(CACHE_LINE) atomic_uint gate;
     rn_task *task;
     void *context;
+    rn_float_mode float_mode; /* the caller's */
     atomic_bool stopping;
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
@@ -63,79 +61,6 @@ static void enter_new_epoch(void)
 static void watch_for_forks(void)
 {
     pthread_atfork(NULL, NULL, enter_new_epoch);
-}
-
-/* Reads up to two numbers from the start of a file, and returns how many there were. */
-static int read_numbers(const char *folder, const char *name, long long numbers[2])
-{
-    char text[PATH_BYTES + 64];
-    snprintf(text, sizeof text, "%s/%s", folder, name);
-    FILE *file = fopen(text, "re");
-    if (!file)
-        return 0;
-    int count = 0;
-    for (char *at = fgets(text, sizeof text, file), *end; at && count < 2; at = end, count++) {
-        numbers[count] = strtoll(at, &end, 10);
-        if (end == at)
-            break;
-    }
-    fclose(file);
-    return count;
-}
-
-/* The cores that one control group allows, in either version of the interface. */
-static int64_t group_quota(const char *folder)
-{
-    long long limit[2], period[2];
-    if (read_numbers(folder, "cpu.max", limit) != 2) {
-        if (!read_numbers(folder, "cpu.cfs_quota_us", limit) ||
-            !read_numbers(folder, "cpu.cfs_period_us", period))
-            return MAX_THREADS;
-        limit[1] = period[0];
-    }
-    return limit[0] > 0 && limit[1] > 0 ? rn_ceil_div(limit[0], limit[1]) : MAX_THREADS;
-}
-
-/* The tightest quota of a group and its ancestors. */
-static int64_t inherited_quota(const char *root, const char *group)
-{
-    char folder[PATH_BYTES];
-    snprintf(folder, sizeof folder, "%s%s", root, group);
-    int64_t cores = group_quota(folder);
-    for (char *slash; (slash = strrchr(folder + strlen(root), '/'));) {
-        *slash = '\0';
-        cores = rn_min_i64(cores, group_quota(folder));
-    }
-    return cores;
-}
-
-static int64_t container_quota(void)
-{
-    int64_t cores = MAX_THREADS;
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    if (!groups)
-        return cores;
-    for (char line[PATH_BYTES / 2]; fgets(line, sizeof line, groups);) {
-        line[strcspn(line, "\n")] = '\0';
-        const char *group = strchr(line, '/');
-        if (group && strstr(line, "::/"))
-            cores = rn_min_i64(cores, inherited_quota("/sys/fs/cgroup", group));
-        else if (group && (strstr(line, ":cpu,") || strstr(line, "cpu:/")))
-            cores = rn_min_i64(cores, inherited_quota("/sys/fs/cgroup/cpu", group));
-    }
-    fclose(groups);
-    return cores;
-}
-
-int rn_usable_cores(void)
-{
-    int64_t cores = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        cores = CPU_COUNT(&allowed);
-#endif
-    return (int)rn_clamp_i64(cores, 1, container_quota());
 }
 
 /* One turn of a busy wait. Now and then it offers the core to the thread that it may be waiting
@@ -210,6 +135,8 @@ static void *work(void *argument)
         if (gate & GATE_OPEN) {
             if (!atomic_compare_exchange_weak(&pool->gate, &gate, gate + 1))
                 continue;
+            if (rn_get_float_mode() != pool->float_mode)
+                rn_set_float_mode(pool->float_mode);
             run_iterations(pool, (int)(own - pool->shares));
             atomic_fetch_sub(&pool->gate, 1);
         }
@@ -289,6 +216,7 @@ void rn_pool_run(rn_pool *pool, size_t count, rn_task *task, void *context)
 
     pool->task = task;
     pool->context = context;
+    pool->float_mode = rn_get_float_mode();
     deal_shares(pool, count);
     atomic_fetch_add(&pool->gate, GATE_LOOP + GATE_OPEN);
     if (atomic_load(&pool->sleepers) > 0)

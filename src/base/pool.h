@@ -5,6 +5,7 @@
 #define RN_BASE_POOL_H
 
 #include "base/error.h"
+#include "base/machine.h"
 
 typedef struct rn_pool rn_pool;
 
@@ -12,15 +13,13 @@ typedef struct rn_pool rn_pool;
  * per-thread scratch memory. */
 typedef void rn_task(void *context, size_t index, int thread);
 
-/* The cores that this process may use, given its affinity and its container's quota. */
-int rn_usable_cores(void);
-
 /* `threads` counts the caller. Workers start with the first loop that can use them, and again in
  * the child of a fork. On failure *out is NULL. */
 rn_status rn_pool_new(int threads, rn_pool **out);
 
 /* Calls task(context, i, thread) once for each i < count, in any order, and returns when all have
- * ended. Allocates nothing but the workers. */
+ * ended. All run in the caller's floating-point mode. Allocates nothing but the workers; with one
+ * thread it takes no lock and makes no system call. */
 void rn_pool_run(rn_pool *pool, size_t count, rn_task *task, void *context);
 
 void rn_pool_free(rn_pool *pool); /* accepts NULL */

@@ -27,7 +27,7 @@ static bool padded_shape(const rn_node *node, rn_shape *shape)
            count <= (double)RN_MAX_ELEMENTS;
 }
 
-static void clear_padding(rn_cpu_draft *d, rn_cpu_view *inner, const rn_shape *padded)
+static void clear_padding(rn_cpu_draft *d, rn_cpu_view *inner, const rn_shape *padded, int32_t zero)
 {
     const rn_window *window = &((const rn_conv_attrs *)d->node->attrs)->window;
     const rn_cpu_view zeros = {RN_NO_OPERAND, inner->type};
@@ -35,30 +35,27 @@ static void clear_padding(rn_cpu_draft *d, rn_cpu_view *inner, const rn_shape *p
     for (int k = 1; k <= window->rank; k++) {
         int64_t before = window->axes[k - 1].before, extent = rn_dim(d->node->in[0], k);
         side.dims[k] = before;
-        rn_cpu_move(d, &side, inner, &zeros, 0);
+        rn_cpu_move(d, &side, inner, &zeros, zero);
         inner->offset += before * inner->strides[k];
 
         rn_cpu_view after = *inner;
         after.offset += extent * after.strides[k];
         side.dims[k] = padded->dims[k] - before - extent;
-        rn_cpu_move(d, &side, &after, &zeros, 0);
+        rn_cpu_move(d, &side, &after, &zeros, zero);
         side.dims[k] = extent;
     }
 }
 
-static rn_cpu_view read_padded(rn_cpu_draft *d, const rn_shape *padded)
+static rn_cpu_view read_padded(rn_cpu_draft *d, const rn_shape *padded, const rn_cpu_panels *panels)
 {
     rn_value *x = d->node->in[0];
-    int32_t zero = ((const rn_conv_attrs *)d->node->attrs)->x_zero;
     if (rn_shape_equal(padded, &x->shape))
-        return rn_cpu_read_rows(d, x, padded->rank - 1, zero);
+        return rn_cpu_read_rows(d, x, padded->rank - 1, panels);
 
-    rn_cpu_view from = rn_type_is_float(x->type)
-                           ? rn_cpu_read_through(d, x)
-                           : rn_cpu_dense(rn_draft_read(d->draft, x), x->type, &x->shape);
-    rn_cpu_view whole = rn_cpu_rows_scratch(d, x->type, padded), inner = whole;
-    clear_padding(d, &inner, padded);
-    rn_cpu_move(d, &x->shape, &inner, &from, zero);
+    rn_cpu_view from = rn_cpu_read_source(d, x, panels);
+    rn_cpu_view whole = rn_cpu_rows_scratch(d, panels->row_type, padded), inner = whole;
+    clear_padding(d, &inner, padded, panels->row_zero);
+    rn_cpu_move(d, &x->shape, &inner, &from, panels->row_shift);
     return whole;
 }
 
@@ -128,18 +125,21 @@ bool rn_cpu_conv(rn_cpu_draft *d)
                                 .run_count = taps / joined,
                                 .run_length = joined * channels,
                                 .row_stride = 1,
-                                .zero = attrs->weight_zero};
-    rn_cpu_view x = read_padded(d, &padded);
+                                .zero = attrs->weight_zero,
+                                .row_zero = attrs->x_zero,
+                                .row_type = node->in[0]->type};
+    rn_cpu_panels panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
+    rn_cpu_view x = read_padded(d, &padded, &panels);
     if (taps > 1)
         x = join_taps(d, x, &padded);
     rn_cpu_gemm gemm = {.operand = x.operand,
                         .offset = x.offset,
                         .batches = rn_cpu_line(attrs->groups, channels),
                         .rows = walk_windows(node, &x),
+                        .panels = panels,
                         .matrices = rn_cpu_line(attrs->groups, 1),
                         .side_by_side = true};
     gemm.runs = list_runs(d, &x, attrs->window.rank - (joined > 1), matrices.run_count);
-    gemm.panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
     gemm.epilogue = rn_cpu_plan_epilogue(d);
     rn_cpu_add_gemm(d, &gemm);
     return true;

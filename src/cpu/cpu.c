@@ -130,7 +130,8 @@ static rn_status describe_device(rn_cpu_device *device)
                                .max_buffer_bytes = SIZE_MAX / 2,
                                .bytes_per_second = 2e10,
                                .seconds_per_step = 2e-7},
-                              named ? named : best};
+                              named ? named : best,
+                              rn_find_caches()};
     int cores = rn_usable_cores();
     device->base.flops_per_second = 8e9 * device->kernels->lanes * cores;
     snprintf(device->base.description, sizeof device->base.description, "%d core%s, %s kernels",

@@ -119,18 +119,21 @@ static void add_products(rn_cpu_draft *d, const deconv_state *s, int64_t pixels)
                                 .run_count = 1,
                                 .run_length = channels,
                                 .row_stride = 1,
-                                .zero = attrs->weight_zero};
+                                .zero = attrs->weight_zero,
+                                .row_zero = attrs->x_zero,
+                                .row_type = s->integer ? x->type : RN_TYPE_UNKNOWN};
     rn_cpu_view stored = rn_cpu_read_weights(d, weights);
-    int rows = s->integer ? rn_cpu_read_rows(d, x, x->shape.rank - 1, attrs->x_zero).operand
+    rn_cpu_panels panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
+    int rows = s->integer ? rn_cpu_read_rows(d, x, x->shape.rank - 1, &panels).operand
                           : rn_cpu_read_words(d, x);
     rn_cpu_gemm gemm = {.operand = rows,
                         .batches = {batch, {channels, 0}},
                         .rows = rn_cpu_line(pixels, rn_dim(x, -1)),
+                        .panels = panels,
                         .matrices = rn_cpu_line(rn_shape_count(&batch), 1),
                         .epilogue =
                             rn_cpu_no_epilogue(s->products, s->groups * s->columns * s->taps),
                         .side_by_side = true};
-    gemm.panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
     rn_cpu_add_gemm(d, &gemm);
 }
 

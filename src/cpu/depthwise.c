@@ -15,7 +15,6 @@ enum {
     BLOCK = RN_DEPTHWISE_CHANNELS,
     PIXEL_BYTES = BLOCK * RN_WORD,
     BATCH_PIXELS = RN_CPU_BUFFER_WORDS / BLOCK, /* outputs of one call of the kernel, at most */
-    BATCH_BYTES = 24 << 10,                     /* its new input rows should stay in L1 */
     MAX_RING_ROWS = 256,
     MAX_RING_BYTES = 4 << 20,
     BAND_ROWS = 28,
@@ -319,8 +318,8 @@ static cut_axis axis_of(const rn_node *node, int k)
     return axis;
 }
 
-/* False if the ring would be too large. */
-static bool size_ring(depthwise_state *s)
+/* A batch's new input rows should stay in L1. False if the ring would be too large. */
+static bool size_ring(depthwise_state *s, rn_caches caches)
 {
     enum { STRIP = 8 };
     s->x.part = rn_min_i64(rn_cpu_even_part(s->x.outputs, BATCH_PIXELS, STRIP), s->x.outputs);
@@ -328,7 +327,7 @@ static bool size_ring(depthwise_state *s)
     s->ring_pixels = reach(&s->x, s->x.part + RN_DEPTHWISE_SLACK);
     if (s->ring_pixels > MAX_RING_BYTES / PIXEL_BYTES)
         return false;
-    int64_t fitting = BATCH_BYTES / (s->ring_pixels * PIXEL_BYTES * s->y.window.stride);
+    int64_t fitting = caches.first * 3 / 4 / (s->ring_pixels * PIXEL_BYTES * s->y.window.stride);
     int64_t most = s->x.parts > 1 ? 1 : rn_min_i64(fitting, BATCH_PIXELS / s->x.part);
     s->batch_rows = rn_cpu_even_part(s->y.outputs, most, 1);
     s->ring_rows = reach(&s->y, s->batch_rows);
@@ -364,7 +363,7 @@ bool rn_cpu_depthwise(rn_cpu_draft *d)
     s.blocks = rn_ceil_div(s.channels, BLOCK);
     /* The zeros between spread pixels have no zero point. */
     if (s.y.spacing * s.x.spacing > (rn_type_is_float(node->in[0]->type) ? MAX_SPREAD : 1) ||
-        !size_ring(&s))
+        !size_ring(&s, rn_cpu_caches(d)))
         return false;
 
     const rn_node *pointwise = pointwise_producer(node, &s);

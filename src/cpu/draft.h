@@ -18,6 +18,7 @@
 typedef struct {
     rn_device base;
     const rn_cpu_kernels *kernels;
+    rn_caches caches;
 } rn_cpu_device;
 
 typedef struct {
@@ -39,6 +40,11 @@ typedef struct {
 } rn_cpu_range;
 
 typedef void rn_cpu_task(const void *state, const rn_cpu_range *range);
+
+static inline rn_caches rn_cpu_caches(const rn_cpu_draft *d)
+{
+    return ((const rn_cpu_device *)d->draft->device)->caches;
+}
 
 /* Starts the node's step. */
 void rn_cpu_begin(rn_cpu_draft *d, const char *kernel);
@@ -79,8 +85,8 @@ typedef struct {
 
 int rn_cpu_pack(rn_cpu_draft *d, const rn_cpu_packing *packing);
 
-/* Names a layout by a short word and at most ten numbers. */
-#define RN_CPU_LAYOUT_BYTES 192
+/* Names a layout by a short word and at most twelve numbers. */
+#define RN_CPU_LAYOUT_BYTES 224
 void rn_cpu_name_layout(char name[RN_CPU_LAYOUT_BYTES], const char *kind, const int64_t *numbers,
                         size_t count);
 

@@ -7,8 +7,6 @@
 enum {
     MAX_BLOCK_ROWS = 256,
     MIN_BLOCK_ROWS = 64, /* enough work on a panel to hide its way from memory */
-    ROW_BLOCK_BYTES = 256 << 10,
-    PANEL_BLOCK_BYTES = 32 << 10,
     BLOCKS_PER_THREAD = 4,
     LONE_ROW_PANELS = 4, /* that the kernel takes at once */
 };
@@ -32,12 +30,24 @@ static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cp
     }
 }
 
+/* Sets the job's row terms, which are the same for every matrix. */
+static void find_row_terms(const rn_cpu_panels *panels, const rn_cpu_range *range, rn_gemm_job *job,
+                           int32_t *terms)
+{
+    rn_gemm_job sums = {job->rows,  job->row_count, job->runs,         job->run_count,
+                        job->depth, .columns = 1,   .sink = {terms, 1}};
+    sums.panels = rn_cpu_panel(panels, range, 0, rn_round_up(panels->columns, panels->width));
+    rn_cpu_multiply(panels, range, &sums);
+    job->row_terms = terms;
+}
+
 static void multiply_blocks(const void *state, const rn_cpu_range *range)
 {
     const gemm_state *s = state;
     const rn_cpu_gemm *g = &s->gemm;
-    const int64_t size = g->panels.integer ? sizeof(int16_t) : sizeof(float);
+    const int64_t size = (int64_t)rn_type_size(g->panels.row_type);
     const char *rows[MAX_BLOCK_ROWS];
+    int32_t row_terms[MAX_BLOCK_ROWS];
     rn_cpu_buffer buffer;
     rn_gemm_job job = {.rows = rows,
                        .runs = g->runs ? g->runs : &rn_cpu_single_run,
@@ -56,15 +66,17 @@ static void multiply_blocks(const void *state, const rn_cpu_range *range)
             continue;
         block.rows = rn_min_i64(s->block_rows, s->row_count - block.row);
         block.columns = rn_min_i64(s->block_columns, columns_left);
+        int64_t matrix = rn_cpu_offset(&g->matrices, batch);
+        job.row_count = block.rows;
         if (within == 0 || item == range->first) {
             int64_t offset = g->offset + rn_cpu_offset(&g->batches, batch);
             find_rows(&g->rows, (const char *)rn_cpu_at(range, g->operand) + offset * size, size,
                       block, rows);
+            if (g->panels.has_row_terms)
+                find_row_terms(&g->panels, range, &job, row_terms);
         }
-        job.row_count = block.rows;
         job.columns = block.columns;
-        job.panels =
-            rn_cpu_panel(&g->panels, range, rn_cpu_offset(&g->matrices, batch), block.column);
+        job.panels = rn_cpu_panel(&g->panels, range, matrix, block.column);
         int64_t upcoming = rn_min_i64(columns_left - block.columns, s->block_columns);
         job.upcoming_bytes = upcoming / g->panels.width * g->panels.panel_bytes;
 
@@ -78,15 +90,16 @@ static void multiply_blocks(const void *state, const rn_cpu_range *range)
     }
 }
 
-static void choose_blocks(const rn_cpu_kernels *kernels, gemm_state *s, int64_t batches,
-                          int threads)
+static void choose_blocks(const rn_cpu_draft *d, gemm_state *s, int64_t batches, int threads)
 {
+    const rn_cpu_kernels *kernels = d->kernels;
+    const rn_caches caches = rn_cpu_caches(d);
     const rn_cpu_panels *panels = &s->gemm.panels;
     const int64_t width = panels->width, row_bytes = panels->panel_bytes / width;
     int64_t granule = s->row_count == 1 ? LONE_ROW_PANELS * width : width;
-    int64_t max_columns = PANEL_BLOCK_BYTES / row_bytes;
+    int64_t max_columns = caches.first / row_bytes;
     int64_t max_rows =
-        rn_clamp_i64(ROW_BLOCK_BYTES / (panels->depth * RN_WORD), MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
+        rn_clamp_i64(caches.second / 2 / (panels->depth * RN_WORD), MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
     int64_t wanted = threads == 1 ? 1 : rn_ceil_div(threads * BLOCKS_PER_THREAD, batches);
     bool by_columns = panels->columns > s->row_count;
     if (by_columns)
@@ -121,29 +134,37 @@ void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
     double cycles = per_element * (double)batches * (double)rn_max_i64(s.row_count, LEAST_ROWS) *
                     (double)rn_round_up(panels->columns, rn_ceil_div(panels->width, 2));
     s.distant = !rn_cpu_is_buffered(&gemm->epilogue) &&
-                s.row_count * panels->columns > ROW_BLOCK_BYTES / RN_WORD;
-    choose_blocks(d->kernels, &s, batches, rn_cpu_threads_for(d, cycles));
+                s.row_count * panels->columns > rn_cpu_caches(d).second / 2 / RN_WORD;
+    choose_blocks(d, &s, batches, rn_cpu_threads_for(d, cycles));
     rn_cpu_phase(d, multiply_blocks, &s, sizeof s,
                  batches * s.sections * s.row_blocks * s.section_blocks, cycles);
 }
 
 rn_cpu_view rn_cpu_rows_scratch(rn_cpu_draft *d, rn_type type, const rn_shape *shape)
 {
-    type = rn_type_is_float(type) ? RN_F32 : RN_I16;
-    int64_t bytes = (rn_shape_count(shape) + 1) * (int64_t)rn_type_size(type);
+    int64_t bytes = rn_shape_count(shape) * (int64_t)rn_type_size(type) + RN_WORD;
     return rn_cpu_dense(rn_cpu_scratch(d, bytes), type, shape);
 }
 
-rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis, int32_t zero)
+rn_cpu_view rn_cpu_read_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_panels *panels)
+{
+    if (panels->words == RN_WORDS_FLOAT)
+        return rn_cpu_read_through(d, value);
+    if (panels->words == RN_WORDS_HALVES)
+        return rn_cpu_dense(rn_cpu_read_words(d, value), RN_F32, &value->shape);
+    return rn_cpu_dense(rn_draft_read(d->draft, value), value->type, &value->shape);
+}
+
+rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis,
+                             const rn_cpu_panels *panels)
 {
     rn_shape shape = value->shape;
-    rn_cpu_view view;
-    if (rn_type_is_float(value->type)) {
-        view = rn_cpu_read_through(d, value);
-    } else {
-        rn_cpu_view bytes = rn_cpu_dense(rn_draft_read(d->draft, value), value->type, &shape);
-        view = rn_cpu_rows_scratch(d, value->type, &shape);
-        rn_cpu_move(d, &shape, &view, &bytes, zero);
+    rn_cpu_view view = rn_cpu_read_source(d, value, panels);
+    if (view.type != panels->row_type ||
+        panels->run_length * (int64_t)rn_type_size(view.type) % RN_WORD != 0) {
+        rn_cpu_view source = view;
+        view = rn_cpu_rows_scratch(d, panels->row_type, &shape);
+        rn_cpu_move(d, &shape, &view, &source, panels->row_shift);
     }
     int last = shape.rank - 1;
     int64_t stride = view.strides[axis];

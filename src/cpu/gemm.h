@@ -6,7 +6,7 @@
 #include "cpu/panels.h"
 
 typedef struct {
-    /* The left side: float32, or int16 for integer panels, with a spare element at the end. */
+    /* The left side: as the panels want it, and each run can be read to the end of a word. */
     int operand;
     int64_t offset;
     rn_walk batches, rows;
@@ -21,11 +21,14 @@ typedef struct {
 
 void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm);
 
-/* Reads the left side of a product in its working type, with `zero` subtracted, and with `axis`
- * dense and last. */
-rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis, int32_t zero);
+/* Reads the left side of a product as the panels want it, with `axis` dense and last. */
+rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis,
+                             const rn_cpu_panels *panels);
 
-/* Dense scratch memory for a left side that comes from elements of `type`. */
+/* Reads a left side so that one move can bring it to the panels' type. */
+rn_cpu_view rn_cpu_read_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_panels *panels);
+
+/* Dense scratch memory for a left side of the panels' type, with a spare word. */
 rn_cpu_view rn_cpu_rows_scratch(rn_cpu_draft *d, rn_type type, const rn_shape *shape);
 
 #endif

@@ -17,6 +17,35 @@ static bool has_avx512(void)
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512vnni");
 }
+#elif defined(__aarch64__)
+#include <pthread.h>
+
+#if defined(__linux__)
+#include <sys/auxv.h>
+
+static bool has_dot_products(void)
+{
+    enum { HALF_ARITHMETIC = 1 << 10, DOT_PRODUCTS = 1 << 20 }; /* which old headers lack */
+    return (getauxval(AT_HWCAP) & HALF_ARITHMETIC) && (getauxval(AT_HWCAP) & DOT_PRODUCTS);
+}
+#else
+static bool has_dot_products(void)
+{
+#if defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+    return true; /* as on every Mac */
+#else
+    return false;
+#endif
+}
+#endif
+
+static rn_cpu_kernels neon_dot_kernels;
+
+static void make_neon_dot_kernels(void)
+{
+    neon_dot_kernels = rn_neon_kernels;
+    rn_neon_add_dot_kernels(&neon_dot_kernels);
+}
 #endif
 
 const rn_cpu_kernels *rn_cpu_kernels_at(int level)
@@ -31,6 +60,11 @@ const rn_cpu_kernels *rn_cpu_kernels_at(int level)
 #elif defined(__aarch64__)
     if (level == 1)
         return &rn_neon_kernels;
+    if (level == 2 && has_dot_products()) {
+        static pthread_once_t made = PTHREAD_ONCE_INIT;
+        pthread_once(&made, make_neon_dot_kernels);
+        return &neon_dot_kernels;
+    }
 #endif
     return NULL;
 }

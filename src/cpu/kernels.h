@@ -13,6 +13,7 @@
 
 #define RN_WORD 4
 #define RN_MAX_LANES 16
+#define RN_MAX_PANEL_COLUMNS 32
 
 /* Where a matrix of sums goes: out = clamp(sum + bias + addend). All are words of one type.
  * Integers take only the bias. */
@@ -25,9 +26,24 @@ typedef struct {
     float low, high; /* not NaN; a NaN sum stays */
 } rn_sink;
 
+/* What the words of a product's factors hold. Integer sums wrap in int32, and never saturate. */
+typedef enum {
+    RN_WORDS_FLOAT,
+    RN_WORDS_PAIRS,  /* two int16 */
+    RN_WORDS_BYTES,  /* four of the table's `row_bytes` in rows, and four int8 in panels */
+    RN_WORDS_HALVES, /* two float16, summed in float16 for RN_HALF_STEPS words and then in float */
+    RN_WORDS_KINDS
+} rn_words;
+#define RN_HALF_STEPS 32
+
+static inline bool rn_words_are_integers(rn_words words)
+{
+    return words == RN_WORDS_PAIRS || words == RN_WORDS_BYTES;
+}
+
 /* The product of rows and panels. A row is `run_count` runs of `depth` words, each at its own byte
  * offset from the row's address. A panel is [run_count * depth][panel_columns] words, and panels
- * follow each other. For integers each word is a pair of int16, and sums wrap in int32. */
+ * follow each other. A panel of bytes has one more row in front: the int32 that sums start from. */
 typedef struct {
     const char *const *rows;
     size_t row_count;
@@ -37,8 +53,9 @@ typedef struct {
     size_t columns;
     size_t upcoming_bytes; /* that follow the last panel, and are worth fetching meanwhile */
     rn_sink sink;
-    void *const *out_rows; /* if not NULL, the address of each row of results */
-    bool distant;          /* the sink's rows are unlikely to be in a near cache */
+    void *const *out_rows;    /* if not NULL, the address of each row of results */
+    bool distant;             /* the sink's rows are unlikely to be in a near cache */
+    const int32_t *row_terms; /* for bytes, if not NULL: subtracted from each row's sums */
 } rn_gemm_job;
 
 /* A depthwise convolution of up to RN_DEPTHWISE_CHANNELS channels over rows that are already
@@ -208,9 +225,10 @@ typedef struct {
 typedef struct {
     const char *name;
     int lanes, tile_rows, panel_columns;
+    rn_type row_bytes; /* RN_I8 or RN_U8 */
 
-    void (*gemm[2])(const rn_gemm_job *job);
-    void (*thin_gemm)(const rn_gemm_job *job); /* of floats, with panels of one column */
+    void (*gemm[RN_WORDS_KINDS])(const rn_gemm_job *job); /* there are pairs or bytes, or both */
+    void (*thin_gemm)(const rn_gemm_job *job);            /* of floats, with panels of one column */
     void (*depthwise)(const rn_depthwise_job *job);
     rn_winograd_input *winograd_input[2]; /* for m = 2 and 4 */
     void (*winograd_output[2])(const rn_winograd_tile *tile);
@@ -252,6 +270,9 @@ typedef struct {
 #define RN_MAX_NORM_GROUP 256
 
 extern const rn_cpu_kernels rn_plain_kernels, rn_avx2_kernels, rn_avx512_kernels, rn_neon_kernels;
+
+/* Adds to a copy of the NEON table what needs Armv8.2's dot products and half arithmetic. */
+void rn_neon_add_dot_kernels(rn_cpu_kernels *kernels);
 
 /* The tables that this processor can run, from plain C upwards; NULL after the last. */
 const rn_cpu_kernels *rn_cpu_kernels_at(int level);

@@ -30,11 +30,13 @@ bool rn_cpu_matmul(rn_cpu_draft *d)
                                 .run_count = 1,
                                 .run_length = sizes.k,
                                 .row_stride = right.strides[b_batch.rank + attrs->transpose_b],
-                                .zero = attrs->b_zero};
+                                .zero = attrs->b_zero,
+                                .row_zero = attrs->a_zero,
+                                .row_type = a->type};
     rn_cpu_gemm gemm = {.panels = rn_cpu_pack_panels(d, b, &right, &matrices)};
 
     int row_axis = a->shape.rank - 2;
-    rn_cpu_view left = rn_cpu_read_rows(d, a, row_axis + !attrs->transpose_a, attrs->a_zero);
+    rn_cpu_view left = rn_cpu_read_rows(d, a, row_axis + !attrs->transpose_a, &gemm.panels);
     gemm.operand = left.operand;
     gemm.offset = left.offset;
     int64_t strides[RN_MAX_RANK];

@@ -6,7 +6,7 @@
 #include "ops/copy.h"
 
 enum { TO, FROM };
-enum { PIECE_ELEMENTS = 8192, PIECE_GRANULE = 32, LONG_ROW_BYTES = 512, CYCLES_PER_ROW = 4 };
+enum { PIECE_ELEMENTS = 8192, PIECE_GRANULE = 32, CYCLES_PER_ROW = 4 };
 
 typedef struct {
     int64_t extent, strides[2];
@@ -30,12 +30,12 @@ static inline void move_each(char *to, const char *from, side run, int64_t size)
         memcpy(to + i * run.strides[TO] * size, from + i * run.strides[FROM] * size, (size_t)size);
 }
 
-static void move_run(char *to, const char *from, side run, int64_t size)
+static void move_run(char *to, const char *from, side run, int64_t size, int32_t zero)
 {
-    static const char zeros[sizeof(int64_t)];
+    const char zeros[sizeof(int64_t)] = {(char)(size == 1 ? zero : 0)};
     assert(to);
     if (run.strides[TO] == 1 && !from)
-        memset(to, 0, (size_t)(run.extent * size));
+        memset(to, zeros[0], (size_t)(run.extent * size));
     else if (run.strides[TO] == 1)
         rn_copy_run(to, from, (size_t)size, run.strides[FROM], run.extent);
     else if (size == RN_WORD)
@@ -62,7 +62,7 @@ static void move_matrix(const move_state *m, char *to, const char *from, side ro
         for (int64_t i = 0; i < lines.extent; i++)
             move_run(to + i * lines.strides[TO] * size,
                      from ? from + i * lines.strides[FROM] * size : NULL, down ? rows : columns,
-                     size);
+                     size, m->zero);
     }
 }
 
@@ -104,7 +104,7 @@ static void choose_matrix(const rn_cpu_kernels *kernels, move_state *m, rn_shape
         m->kernel = kernels->convert[from_type][to_type];
         if (!dense) /* the dense axis had one element, and was merged away */
             across = last, last = -1;
-    } else if (words && dense && shape->dims[last] * RN_WORD < LONG_ROW_BYTES) {
+    } else if (words && dense) { /* memcpy is slow on rows of a few kilobytes, on some processors */
         m->kernel = kernels->convert[RN_F32][RN_F32];
     } else if (words && !dense) {
         for (int k = 0; k < last; k++)

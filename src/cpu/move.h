@@ -19,7 +19,7 @@ rn_cpu_view rn_cpu_dense(int operand, rn_type type, const rn_shape *shape);
 rn_cpu_view rn_cpu_read_through(rn_cpu_draft *d, rn_value *value);
 
 /* The types may differ if the kernels convert between them and both last axes are dense; `zero` is
- * then subtracted from bytes. A source of RN_NO_OPERAND is zeros. */
+ * then subtracted from bytes. A source of RN_NO_OPERAND is zeros, or for bytes is `zero`. */
 void rn_cpu_move(rn_cpu_draft *d, const rn_shape *shape, const rn_cpu_view *to,
                  const rn_cpu_view *from, int32_t zero);
 

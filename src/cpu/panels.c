@@ -17,9 +17,14 @@ typedef struct {
 
 static bool is_byte(const rn_value *value, int32_t zero)
 {
-    enum { LARGEST_ZERO = INT16_MAX - UINT8_MAX }; /* the difference must fit an int16 */
-    return (value->type == RN_I8 || value->type == RN_U8) && zero >= -LARGEST_ZERO &&
-           zero <= LARGEST_ZERO;
+    return (value->type == RN_I8 || value->type == RN_U8) && zero >= rn_type_min(value->type) &&
+           zero <= rn_type_max(value->type);
+}
+
+/* What to subtract from bytes of one type to bring them into the range of another. */
+static int32_t byte_shift(rn_type from, rn_type to)
+{
+    return (int32_t)(rn_type_min(from) - rn_type_min(to));
 }
 
 bool rn_cpu_can_multiply(const rn_node *node, int32_t first_zero, int32_t second_zero,
@@ -51,20 +56,47 @@ static void pack_floats(const packer *p, const char *from, float *to, int64_t co
     }
 }
 
-static void pack_pairs(const packer *p, const uint8_t *from, int16_t *to, int64_t columns)
+/* Of int16 or of halves. */
+static void pack_pairs(const packer *p, const char *from, uint16_t *to, int64_t columns)
 {
     const rn_cpu_matrices m = p->from;
     const int64_t width = p->to.width;
     const int sign = p->type == RN_I8 ? -INT8_MIN : 0;
     for (int64_t run = 0; run < m.run_count; run++) {
         for (int64_t k = 0; k < m.run_length; k++) {
-            const uint8_t *row = from + (run * m.run_length + k) * m.row_stride;
-            int16_t *pairs = to + (run * p->to.depth + k / 2) * width * 2 + k % 2;
-            for (int64_t column = 0; column < columns; column++)
-                pairs[column * 2] =
-                    (int16_t)((row[column * m.column_stride] ^ sign) - sign - m.zero);
+            int64_t at = (run * m.run_length + k) * m.row_stride;
+            uint16_t *pairs = to + (run * p->to.depth + k / 2) * width * 2 + k % 2;
+            for (int64_t column = 0; column < columns; column++, at += m.column_stride)
+                pairs[column * 2] = p->to.words == RN_WORDS_HALVES
+                                        ? rn_f16_from_float((float)rn_load_float(p->type, from, at))
+                                        : (uint16_t)(((uint8_t)from[at] ^ sign) - sign - m.zero);
         }
     }
+}
+
+/* sum((a - y) * (b - z)) = -y * sum(b - z) + sum(a * b) - sum(a * z). A panel starts with the first
+ * of these terms, and the last is the product of a row and a column of z. */
+static void pack_bytes(const packer *p, const uint8_t *from, int8_t *to, int64_t columns)
+{
+    const rn_cpu_matrices m = p->from;
+    const int64_t step = p->to.width * RN_WORD;
+    const int32_t shift = byte_shift(p->type, RN_I8), zero = m.zero - shift;
+    uint32_t sums[RN_MAX_PANEL_COLUMNS] = {0};
+    for (int64_t run = 0; run < m.run_count; run++) {
+        for (int64_t k = 0; k < m.run_length; k++) {
+            int64_t at = (run * m.run_length + k) * m.row_stride;
+            int8_t *bytes = to + (1 + run * p->to.depth + k / RN_WORD) * step + k % RN_WORD;
+            bytes[0] = (int8_t)zero; /* which stays only in the panel after the last column */
+            for (int64_t column = 0; column < columns; column++, at += m.column_stride) {
+                int8_t weight = (int8_t)(from[at] - shift);
+                bytes[column * RN_WORD] = weight;
+                sums[column] += (uint32_t)(weight - zero);
+            }
+        }
+    }
+    for (int64_t column = 0; column < columns; column++)
+        sums[column] *= (uint32_t)-p->to.row_zero;
+    memcpy(to, sums, (size_t)step);
 }
 
 static void pack_panel(const void *state, const void *source, void *panel, int64_t index)
@@ -73,14 +105,16 @@ static void pack_panel(const void *state, const void *source, void *panel, int64
     int64_t width = p->to.width, first = index % p->to.panels_per_matrix * width;
     int64_t columns = rn_min_i64(width, p->from.columns - first);
     int64_t offset = p->offset + rn_cpu_offset(&p->from.matrices, index / p->to.panels_per_matrix) +
-                     first * p->from.column_stride;
+                     (columns > 0 ? first : 0) * p->from.column_stride;
     const char *from = (const char *)source + offset * (int64_t)rn_type_size(p->type);
-    if (columns < width || p->to.integer)
+    if (columns < width || p->to.words != RN_WORDS_FLOAT)
         memset(panel, 0, (size_t)p->to.panel_bytes);
-    if (p->to.integer)
-        pack_pairs(p, (const uint8_t *)from, panel, columns);
-    else
+    if (p->to.words == RN_WORDS_FLOAT)
         pack_floats(p, from, panel, columns);
+    else if (p->to.words == RN_WORDS_BYTES)
+        pack_bytes(p, (const uint8_t *)from, panel, columns);
+    else
+        pack_pairs(p, from, panel, columns);
 }
 
 rn_cpu_view rn_cpu_read_weights(rn_cpu_draft *d, rn_value *value)
@@ -98,27 +132,54 @@ rn_cpu_view rn_cpu_read_factor(rn_cpu_draft *d, rn_value *value)
     return may_be_strided ? rn_cpu_read_through(d, value) : rn_cpu_read_weights(d, value);
 }
 
+/* Halves are for a layer's long, even runs: a spare element could be infinite. */
+static bool takes_halves(const rn_cpu_draft *d, const rn_value *value, const rn_cpu_matrices *m)
+{
+    return d->draft->settings->half && d->kernels->gemm[RN_WORDS_HALVES] && value->constant &&
+           m->row_type != RN_TYPE_UNKNOWN && m->run_length >= RN_HALF_STEPS &&
+           m->run_length % 2 == 0;
+}
+
+static rn_cpu_panels choose_words(const rn_cpu_draft *d, const rn_value *value,
+                                  const rn_cpu_matrices *m)
+{
+    enum { THIN_DEPTH = 24 }; /* for each column, to pay for summing its lanes */
+    const rn_cpu_kernels *kernels = d->kernels;
+    rn_cpu_panels panels = {.row_type = RN_F32, .width = kernels->panel_columns};
+    if (rn_type_is_float(value->type)) {
+        if (2 * m->columns < kernels->lanes && m->run_length >= kernels->lanes &&
+            m->run_count * m->run_length >= THIN_DEPTH * m->columns)
+            panels.width = 1;
+        else if (takes_halves(d, value, m))
+            panels.words = RN_WORDS_HALVES, panels.row_type = RN_F16;
+    } else if (kernels->gemm[RN_WORDS_BYTES]) {
+        panels.words = RN_WORDS_BYTES, panels.row_type = kernels->row_bytes;
+        panels.row_shift = byte_shift(m->row_type, panels.row_type);
+        panels.row_zero = m->row_zero - panels.row_shift;
+        panels.has_row_terms = m->zero != byte_shift(value->type, RN_I8);
+    } else {
+        panels.words = RN_WORDS_PAIRS, panels.row_type = RN_I16;
+        panels.row_shift = m->row_zero;
+    }
+    return panels;
+}
+
 rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_view *view,
                                  const rn_cpu_matrices *matrices)
 {
     const rn_cpu_matrices *m = matrices;
-    enum { THIN_DEPTH = 24 }; /* for each column, to pay for summing its lanes */
-    bool thin = rn_type_is_float(view->type) && 2 * m->columns < d->kernels->lanes &&
-                m->run_length >= d->kernels->lanes &&
-                m->run_count * m->run_length >= THIN_DEPTH * m->columns;
-    int64_t width = thin ? 1 : d->kernels->panel_columns,
-            count = rn_shape_count(&m->matrices.shape);
-    rn_cpu_panels panels = {.integer = !rn_type_is_float(view->type),
-                            .columns = m->columns,
-                            .run_count = m->run_count,
-                            .width = width,
-                            .panels_per_matrix = rn_ceil_div(m->columns, width)};
-    panels.depth = panels.integer ? rn_ceil_div(m->run_length, 2) : m->run_length;
-    panels.panel_bytes = m->run_count * panels.depth * width * RN_WORD;
+    rn_cpu_panels panels = choose_words(d, value, m);
+    const int64_t width = panels.width, count = rn_shape_count(&m->matrices.shape);
+    panels.columns = m->columns, panels.run_count = m->run_count, panels.run_length = m->run_length;
+    panels.panels_per_matrix = rn_ceil_div(m->columns, width) + panels.has_row_terms;
+    panels.depth = rn_ceil_div(m->run_length * (int64_t)rn_type_size(panels.row_type), RN_WORD);
+    panels.panel_bytes =
+        (m->run_count * panels.depth + (panels.words == RN_WORDS_BYTES)) * width * RN_WORD;
 
     const int64_t parameters[] = {
-        width,        count,         m->matrices.strides[0], m->columns, m->column_stride,
-        m->run_count, m->run_length, m->row_stride,          m->zero,    view->offset};
+        width,        count,          m->matrices.strides[0], m->columns, m->column_stride,
+        m->run_count, m->run_length,  m->row_stride,          m->zero,    view->offset,
+        panels.words, panels.row_zero};
     char layout[RN_CPU_LAYOUT_BYTES];
     rn_cpu_name_layout(layout, "panels", parameters, RN_COUNT_OF(parameters));
     packer p = {d->kernels, *m, panels, view->type, view->offset};

@@ -9,16 +9,23 @@ typedef struct {
     rn_walk matrices;
     int64_t columns, column_stride;
     int64_t run_count, run_length, row_stride;
-    int32_t zero; /* subtracted from integers */
+    int32_t zero, row_zero; /* the zero points of these integers, and of the left side's */
+    rn_type row_type;       /* of the left side, if its words may be other than floats */
 } rn_cpu_matrices;
 
 typedef struct {
     int operand;
-    bool integer;
-    int64_t columns, run_count;
+    rn_words words;
+    int64_t columns, run_count, run_length;
     int64_t depth; /* words in a run */
     int64_t width; /* of a panel; 1 is for the thin kernel */
     int64_t panel_bytes, panels_per_matrix;
+
+    /* The left side's elements must have this type, and `row_shift` subtracted. Real zero is then
+     * `row_zero`. */
+    rn_type row_type;
+    int32_t row_shift, row_zero;
+    bool has_row_terms; /* a matrix ends with one more panel, whose first column gives them */
 } rn_cpu_panels;
 
 /* The `runs` of a job whose rows are contiguous. */
@@ -44,7 +51,7 @@ rn_cpu_panels rn_cpu_pack_rows_as_columns(rn_cpu_draft *d, rn_value *value, int6
 static inline void rn_cpu_multiply(const rn_cpu_panels *panels, const rn_cpu_range *range,
                                    const rn_gemm_job *job)
 {
-    (panels->width == 1 ? range->kernels->thin_gemm : range->kernels->gemm[panels->integer])(job);
+    (panels->width == 1 ? range->kernels->thin_gemm : range->kernels->gemm[panels->words])(job);
 }
 
 /* The panel that starts at `column` of a matrix. */

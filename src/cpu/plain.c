@@ -89,10 +89,10 @@ INLINE vi low_halves(vi x)
     return (vi)((vu)x << 16) >> 16;
 }
 
-INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
 {
     vi a = vi_splat(word);
-    if (!integer)
+    if (words == RN_WORDS_FLOAT)
         return (vi)vf_fma((vf)a, (vf)lanes, (vf)sum);
     return vi_add(sum, vi_add(low_halves(a) * low_halves(lanes), (a >> 16) * (lanes >> 16)));
 }

@@ -94,14 +94,14 @@ static void multiply_panel(const product *p, const rn_cpu_range *range, const rn
     for (size_t row = 0; row < job->row_count; row++)
         rows[row] = (const char *)job->rows + row * p->row_bytes;
     range->kernels->strip_expand(job->weights, job->first_column, job->columns, panel);
-    range->kernels->gemm[0](&(rn_gemm_job){.rows = rows,
-                                           .row_count = job->row_count,
-                                           .runs = &rn_cpu_single_run,
-                                           .run_count = 1,
-                                           .depth = p->depth,
-                                           .panels = panel,
-                                           .columns = job->columns,
-                                           .sink = job->sink});
+    range->kernels->gemm[RN_WORDS_FLOAT](&(rn_gemm_job){.rows = rows,
+                                                        .row_count = job->row_count,
+                                                        .runs = &rn_cpu_single_run,
+                                                        .run_count = 1,
+                                                        .depth = p->depth,
+                                                        .panels = panel,
+                                                        .columns = job->columns,
+                                                        .sink = job->sink});
 }
 
 static void multiply_blocks(const void *state, const rn_cpu_range *range)

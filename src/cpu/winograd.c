@@ -14,11 +14,10 @@
 enum {
     TAPS = 3,
     MAX_POINTS = 6,
-    MAX_PANEL = 2 * RN_MAX_LANES,
+    MAX_PANEL = RN_MAX_PANEL_COLUMNS,
     MIN_CHANNELS = 16,
     MAX_BLOCK_TILES = 64,
     MIN_BLOCK_TILES = 18,
-    BLOCK_BYTES = 256 << 10, /* of transformed input */
     CACHE_LINE_WORDS = 16,
 };
 
@@ -82,7 +81,7 @@ static void multiply_panel(const winograd_state *s, const rn_cpu_range *range, f
         job.panels = weights + point * bytes;
         job.upcoming_bytes = point + 1 < points || panel + 1 < s->panels ? bytes : 0;
         job.sink.out = sums + point * s->sum_pitch;
-        range->kernels->gemm[false](&job);
+        range->kernels->gemm[RN_WORDS_FLOAT](&job);
     }
 }
 
@@ -239,11 +238,14 @@ static bool applies(const rn_node *node)
            rn_dim(node->out[0], -1) >= MIN_CHANNELS;
 }
 
-static void choose_blocks(const rn_cpu_kernels *kernels, winograd_state *s, int threads)
+/* A block's transformed input takes half of L2. */
+static void choose_blocks(const rn_cpu_draft *d, winograd_state *s, int threads)
 {
+    const rn_cpu_kernels *kernels = d->kernels;
     s->row_pitch = rn_round_up(s->channels, kernels->lanes);
     int64_t tile_bytes = s->points * s->points * s->row_pitch * RN_WORD;
-    int64_t most = rn_clamp_i64(BLOCK_BYTES / tile_bytes, MIN_BLOCK_TILES, MAX_BLOCK_TILES);
+    int64_t most =
+        rn_clamp_i64(rn_cpu_caches(d).second / 2 / tile_bytes, MIN_BLOCK_TILES, MAX_BLOCK_TILES);
     int64_t blocks = rn_ceil_div(s->tiles, most);
     if (blocks >= threads)
         blocks = rn_round_up(blocks, threads);
@@ -280,7 +282,7 @@ bool rn_cpu_winograd(rn_cpu_draft *d)
                         .panels = rn_ceil_div(rn_dim(out, 3), d->kernels->panel_columns)};
     s.tiles = rn_dim(out, 0) * s.tiles_y * s.tiles_x;
     double cycles = cost_of(node, m) / (2 * d->kernels->lanes);
-    choose_blocks(d->kernels, &s, rn_cpu_threads_for(d, cycles));
+    choose_blocks(d, &s, rn_cpu_threads_for(d, cycles));
 
     rn_cpu_begin(d, m == 2 ? "winograd 2x2" : "winograd 4x4");
     s.source = rn_cpu_read_words(d, x);

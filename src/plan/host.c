@@ -4,11 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/machine.h"
+
 rn_status rn_host_alloc(rn_device *device, size_t bytes, void **buffer)
 {
     (void)device;
-    *buffer = rn_alloc_aligned(bytes);
-    return *buffer ? RN_OK : RN_ERR_MEMORY;
+    if (!(*buffer = rn_alloc_aligned(bytes)))
+        return RN_ERR_MEMORY;
+    rn_prefer_large_pages(*buffer, bytes);
+    return RN_OK;
 }
 
 void rn_host_free(rn_device *device, void *buffer)

@@ -1,6 +1,8 @@
 """The CPU's drivers at sizes that span several of their blocks, which the common suite is too small
 for: against the oracle, with each instruction set, and bit for bit across thread counts."""
 
+import itertools
+
 import numpy as np
 import pytest
 from suite import CASES, compare
@@ -138,11 +140,17 @@ def expect_close(graph, got, want):
         assert problem is None, f"{name} {problem}\n{graph}"
 
 
+def describe_cpu():
+    return next(device for device in runnel.devices() if device["name"] == "cpu")["description"]
+
+
 @pytest.fixture
 def use_kernels(monkeypatch, tmp_path_factory):
     """The package opens a device once for each cache folder, so each choice gets its own."""
 
     def use(name):
+        if name == "avx2" and "avx" not in describe_cpu():
+            pytest.skip("this processor has no AVX2")
         monkeypatch.setenv("RUNNEL_CPU_ISA", name)
         monkeypatch.setenv("RUNNEL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / f"isa_{name}"))
 
@@ -151,7 +159,7 @@ def use_kernels(monkeypatch, tmp_path_factory):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("name", LARGE_CASES)
-@pytest.mark.parametrize("isa", ["", "plain"], ids=["best", "plain"])
+@pytest.mark.parametrize("isa", ["", "avx2", "plain"], ids=["best", "avx2", "plain"])
 def test_large_case(name, seed, isa, use_kernels):
     use_kernels(isa)
     graph = Graph(name, seed, LARGE_CASES)
@@ -178,9 +186,46 @@ def test_plain_kernels(name, use_kernels):
         expect_close(graph, open_session(graph, threads=2).run(inputs), want)
 
 
+@pytest.mark.parametrize("isa", ["", "avx2", "plain"], ids=["best", "avx2", "plain"])
+@pytest.mark.parametrize("left", ["uint8", "int8"])
+@pytest.mark.parametrize("right", ["uint8", "int8"])
+@pytest.mark.parametrize("layer", ["matmul", "conv", "depthwise"])
+def test_extreme_bytes_never_saturate(isa, left, right, layer, use_kernels):
+    """Any two of these products overflow 16 bits, in one direction or the other."""
+    use_kernels(isa)
+    depth, rows = 67, 9
+    for a, a_zero, b, b_zero in itertools.product(
+        *(extremes for dtype in (left, right) for extremes in byte_extremes(dtype))
+    ):
+        x_shape, weight_shape, terms = {
+            "matmul": ([rows, depth], [depth, 35], depth),
+            "conv": ([1, depth, 3, rows], [35, depth, 3, 3], 9 * depth),
+            "depthwise": ([1, depth, 3, rows], [depth, 1, 3, 3], 9),
+        }[layer]
+        operands = np.full(weight_shape, b), a_zero, b_zero
+
+        def case(g, x_shape=x_shape, operands=operands):
+            if layer == "matmul":
+                return g.MatMulInteger(g.input(x_shape, left), *operands)
+            groups = depth if layer == "depthwise" else 1
+            return g.ConvInteger(g.input(x_shape, left), *operands, group=groups)
+
+        graph = Graph(layer, 0, {layer: case})
+        session = open_session(graph, threads=1)
+        [sums] = session.run(dict.fromkeys(next(graph.runs()), np.full(x_shape, a))).values()
+        assert np.all(sums == terms * (int(a) - int(a_zero)) * (int(b) - int(b_zero)))
+        assert all(step["kernel"] != "reference" for step in session.plan()["steps"])
+
+
+def byte_extremes(dtype):
+    """Values, and zero points."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return np.array([low, high], dtype), np.array([low, (low + high + 1) // 2, high], dtype)
+
+
 def test_the_environment_chooses_the_kernels(use_kernels):
     use_kernels("plain")
-    assert "plain kernels" in next(d for d in runnel.devices() if d["name"] == "cpu")["description"]
+    assert "plain kernels" in describe_cpu()
     use_kernels("abacus")
     with pytest.raises(runnel.Error, match="RUNNEL_CPU_ISA is 'abacus'"):
         open_session(Graph("attention", 0, LARGE_CASES))

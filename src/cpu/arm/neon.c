@@ -1,4 +1,7 @@
-/* neon.c: the kernels for 64-bit Arm. */
+/* neon.c: the kernels for 64-bit Arm.
+ *
+ * Instructions of Armv8.2 appear only as assembly, so the compiler never uses them of its own
+ * accord, and the rest runs on any processor. */
 #include "cpu/kernels.h"
 
 #ifdef __aarch64__
@@ -9,10 +12,18 @@
 #define TILE_ROWS 6 /* 24 sums and 4 weights leave four of 32 registers */
 #define PANEL_VECTORS 4
 #define FAVOUR_SPEED 1
+#define MULTIPLIES_HALVES
 
 #include <arm_neon.h>
 
 #include "cpu/kernels/vector.h"
+
+/* Makes the assembler accept them. */
+#if defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#define LATER_INSTRUCTIONS ""
+#else
+#define LATER_INSTRUCTIONS ".arch armv8.4-a+dotprod+fp16\n\t"
+#endif
 
 INLINE vf vf_fma(vf a, vf b, vf c)
 {
@@ -83,7 +94,7 @@ INLINE vi vi_max(vi a, vi b)
 
 /* The instructions take the word from a lane, so it is never broadcast. The rows of a tile share
  * the shuffle. */
-INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
 {
     const uint8x16_t evens_first = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
 #ifdef __clang__ /* its constraint for the low registers takes only whole vectors */
@@ -92,7 +103,15 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
     float in_lane;
     memcpy(&in_lane, &word, sizeof word);
 #endif
-    if (integer)
+    if (words == RN_WORDS_BYTES)
+        __asm__(LATER_INSTRUCTIONS "sdot %0.4s, %1.16b, %2.4b[0]"
+                : "+w"(sum)
+                : "w"(lanes), "w"(in_lane));
+    else if (words == RN_WORDS_HALVES)
+        __asm__(LATER_INSTRUCTIONS "fmla %0.8h, %1.8h, %2.8h"
+                : "+w"(sum)
+                : "w"(lanes), "w"(vi_splat(word)));
+    else if (words == RN_WORDS_PAIRS)
         __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
                 : "+&w"(sum)
                 : "w"(vqtbl1q_u8((uint8x16_t)lanes, evens_first)), "x"(in_lane));
@@ -128,6 +147,12 @@ INLINE vi vi_total_nibble_dots(vi dots)
     return vpaddlq_s16((int16x8_t)dots);
 }
 #endif
+
+INLINE vf vf_add_halves(vi pairs)
+{
+    return vpaddq_f32(vcvt_f32_f16(vget_low_f16((float16x8_t)pairs)),
+                      vcvt_high_f32_f16((float16x8_t)pairs));
+}
 
 INLINE vi vi_mul_q31(vi a, vi b)
 {
@@ -200,5 +225,16 @@ INLINE void vi_transpose(vi rows[LANES])
 }
 
 #include "cpu/kernels/table.h"
+
+DEFINE_GEMM(BYTES)
+DEFINE_GEMM(HALVES)
+
+void rn_neon_add_dot_kernels(rn_cpu_kernels *kernels)
+{
+    kernels->name = "neondot";
+    kernels->row_bytes = RN_I8;
+    kernels->gemm[RN_WORDS_BYTES] = gemm_BYTES;
+    kernels->gemm[RN_WORDS_HALVES] = gemm_HALVES;
+}
 
 #endif

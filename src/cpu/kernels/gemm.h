@@ -1,6 +1,5 @@
 /* gemm.h: the product of rows and panels, a tile of sums in registers at a time.
- *
- * Integers are multiplied as int16 into int32, so nothing saturates. */
+ */
 #ifndef RN_CPU_KERNELS_GEMM_H
 #define RN_CPU_KERNELS_GEMM_H
 
@@ -15,6 +14,7 @@ enum {
     STEPS_PER_FETCH = 2,
     UNROLLED_BYTES = 4 * RN_WORD,
     FETCH_BYTES = 64,
+    HALF_SPAN = RN_HALF_STEPS * RN_WORD,
 };
 
 /* Brings the next job's panels into the cache, spread evenly over this one. */
@@ -23,26 +23,57 @@ typedef struct {
     size_t step;
 } fetcher;
 
-INLINE size_t panel_bytes(const rn_gemm_job *job)
+INLINE size_t panel_bytes(const rn_gemm_job *job, rn_words words)
 {
-    return job->run_count * job->depth * PANEL_STEP;
+    return (job->run_count * job->depth + (words == RN_WORDS_BYTES)) * PANEL_STEP;
+}
+
+INLINE vi load_weights(const char *b, size_t next_panel, int vector)
+{
+    return vi_load(b + vector / PANEL_VECTORS * next_panel + vector % PANEL_VECTORS * sizeof(vi));
 }
 
 INLINE void multiply_step(tile t, const char *const *a, size_t offset, const char *b,
-                          size_t next_panel)
+                          size_t next_panel, rn_words words)
 {
     vi weights[WIDE_VECTORS];
     UNROLLED
     for (int v = 0; v < t.vectors; v++)
-        weights[v] = vi_load(b + v / PANEL_VECTORS * next_panel + v % PANEL_VECTORS * sizeof(vi));
+        weights[v] = load_weights(b, next_panel, v);
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
         int32_t word = load_word(a[r] + offset);
         vi *sums = t.sums + r * t.vectors;
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            sums[v] = vi_add_products(sums[v], word, weights[v], t.integer);
+            sums[v] = vi_add_products(sums[v], word, weights[v], words);
     }
+}
+
+/* The sums of bytes start from what the zero points contribute. */
+INLINE void start_bytes(tile t, const char *b, size_t next_panel, const int32_t *row_terms)
+{
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        t.sums[i] = load_weights(b, next_panel, i % t.vectors);
+    if (!row_terms)
+        return;
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        t.sums[i] = (vi)((vu)t.sums[i] - (vu)vi_splat(row_terms[t.row + i / t.vectors]));
+}
+
+/* Moves sums of halves into floats, before they lose their precision. The registers are full, so
+ * the floats are in memory. */
+INLINE void carry_halves(tile t, float *totals)
+{
+#ifdef MULTIPLIES_HALVES
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        vf_store(totals + i * LANES, vf_load(totals + i * LANES) + vf_add_halves(t.sums[i]));
+#endif
+    clear_tile(t);
+    (void)totals;
 }
 
 /* A tile's results and addends are a line in each of several rows, which hardware does not foresee.
@@ -55,85 +86,84 @@ INLINE void fetch_rows(tile t, const void *words, ptrdiff_t pitch)
         __builtin_prefetch(first + r * pitch);
 }
 
+/* Takes the words from `offset` to `end` of each row, and returns where it left the panel. */
+INLINE const char *multiply_span(tile t, const char *const *a, ptrdiff_t offset, ptrdiff_t end,
+                                 const char *b, size_t next_panel, fetcher *ahead, rn_words words)
+{
+    const bool unrolls = FAVOUR_SPEED || !t.integer; /* a plain integer step is long as it is */
+    for (; unrolls && offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
+        UNROLLED
+        for (size_t k = 0; k < UNROLLED_BYTES / RN_WORD; k++, b += PANEL_STEP) {
+            if (k % STEPS_PER_FETCH == 0 && t.rows > 1)
+                __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->step;
+            multiply_step(t, a, offset + k * RN_WORD, b, next_panel, words);
+        }
+    }
+    for (; offset < end; offset += RN_WORD, b += PANEL_STEP)
+        multiply_step(t, a, offset, b, next_panel, words);
+    return b;
+}
+
 INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, size_t column,
-                          int rows, int vectors, bool integer)
+                          int rows, int vectors, rn_words words)
 {
     vi sums[MAX_SUMS];
-    const tile t = {sums, rows, vectors, row, column, integer, job->out_rows};
+    const tile t = {sums, rows, vectors, row, column, rn_words_are_integers(words), job->out_rows};
     clear_tile(t);
-    if (!integer && job->distant) {
+    if (!t.integer && job->distant) {
         fetch_rows(t, job->sink.out, job->sink.pitch);
         if (job->sink.addend)
             fetch_rows(t, job->sink.addend, job->sink.addend_pitch);
     }
 
-    const size_t next_panel = panel_bytes(job), run_bytes = job->depth * RN_WORD;
+    const size_t next_panel = panel_bytes(job, words);
     const char *b = (const char *)job->panels + column / PANEL_COLUMNS * next_panel;
+    if (words == RN_WORDS_BYTES)
+        start_bytes(t, b, next_panel, job->row_terms), b += PANEL_STEP;
     const char *a[TILE_ROWS];
     UNROLLED
     for (int r = 0; r < rows; r++)
         a[r] = job->rows[row + r];
+    float totals[MAX_SUMS * LANES];
+    if (words == RN_WORDS_HALVES)
+        memset(totals, 0, rows * vectors * sizeof(vf));
 
-    const bool unrolls = FAVOUR_SPEED || !integer; /* a plain integer step is long as it is */
     fetcher ahead = *fetch;
     for (size_t run = 0; run < job->run_count; run++) {
-        size_t offset = (size_t)job->runs[run], end = offset + run_bytes;
-        for (; unrolls && offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
-            UNROLLED
-            for (size_t k = 0; k < UNROLLED_BYTES / RN_WORD; k++, b += PANEL_STEP) {
-                if (k % STEPS_PER_FETCH == 0 && rows > 1)
-                    __builtin_prefetch(ahead.next, 0, 2), ahead.next += ahead.step;
-                multiply_step(t, a, offset + k * RN_WORD, b, next_panel);
-            }
+        ptrdiff_t offset = job->runs[run], end = offset + (ptrdiff_t)job->depth * RN_WORD;
+        if (words != RN_WORDS_HALVES)
+            b = multiply_span(t, a, offset, end, b, next_panel, &ahead, words);
+        for (; words == RN_WORDS_HALVES && offset < end; offset += HALF_SPAN) {
+            b = multiply_span(t, a, offset, rn_min_i64(offset + HALF_SPAN, end), b, next_panel,
+                              &ahead, words);
+            carry_halves(t, (float *)opaque(totals));
         }
-        for (; offset < end; offset += RN_WORD, b += PANEL_STEP)
-            multiply_step(t, a, offset, b, next_panel);
     }
     fetch->next = ahead.next;
+    if (words == RN_WORDS_HALVES)
+        add_to_tile((tile){sums, rows, vectors}, totals, vectors * LANES);
     sink_tile(&job->sink, t, rows, job->columns - column);
 }
 
 INLINE void multiply_rows(const rn_gemm_job *job, fetcher *fetch, size_t row, int rows,
-                          bool integer)
+                          rn_words words)
 {
     size_t column = 0;
     for (; rows == 1 && column + WIDE_VECTORS * LANES <= job->columns;
          column += WIDE_VECTORS * LANES)
-        multiply_tile(job, fetch, row, column, 1, WIDE_VECTORS, integer);
+        multiply_tile(job, fetch, row, column, 1, WIDE_VECTORS, words);
     for (; column + PANEL_COLUMNS / 2 < job->columns; column += PANEL_COLUMNS)
-        multiply_tile(job, fetch, row, column, rows, PANEL_VECTORS, integer);
+        multiply_tile(job, fetch, row, column, rows, PANEL_VECTORS, words);
     if (column < job->columns)
-        multiply_tile(job, fetch, row, column, rows, PANEL_VECTORS / 2, integer);
+        multiply_tile(job, fetch, row, column, rows, PANEL_VECTORS / 2, words);
 }
 
 /* Each height of tile is a function of its own, which keeps register allocation simple. */
 typedef void rows_multiplier(const rn_gemm_job *job, fetcher *fetch, size_t row);
 
-#define ROWS_MULTIPLIERS(rows)                                                               \
-    static void multiply_floats_##rows(const rn_gemm_job *job, fetcher *fetch, size_t row)   \
-    {                                                                                        \
-        multiply_rows(job, fetch, row, rows, false);                                         \
-    }                                                                                        \
-    static void multiply_integers_##rows(const rn_gemm_job *job, fetcher *fetch, size_t row) \
-    {                                                                                        \
-        multiply_rows(job, fetch, row, rows, true);                                          \
-    }
-#define ROWS_ENTRY(rows) {multiply_floats_##rows, multiply_integers_##rows},
-
-#if TILE_ROWS == 2
-#define FOR_EACH_HEIGHT(X) X(1) X(2)
-#elif TILE_ROWS == 6
-#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
-#elif TILE_ROWS == 8
-#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
-#endif
-
-FOR_EACH_HEIGHT(ROWS_MULTIPLIERS)
-
-static void multiply(const rn_gemm_job *job, bool integer)
+static void multiply(const rn_gemm_job *job, rows_multiplier *const *by_height, rn_words words)
 {
-    static rows_multiplier *const by_height[TILE_ROWS][2] = {FOR_EACH_HEIGHT(ROWS_ENTRY)};
-    size_t bytes = (job->columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS * panel_bytes(job);
+    size_t bytes = (job->columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS * panel_bytes(job, words);
     fetcher fetch = {job->panels};
     if (job->upcoming_bytes) {
         size_t tiles = (job->row_count + TILE_ROWS - 1) / TILE_ROWS;
@@ -144,19 +174,41 @@ static void multiply(const rn_gemm_job *job, bool integer)
         size_t left = job->row_count - row;
         bool share = left > TILE_ROWS && left < TILE_ROWS + BUSY_ROWS;
         rows = least(share ? (left + 1) / 2 : left, TILE_ROWS);
-        by_height[rows - 1][integer](job, &fetch, row);
+        by_height[rows - 1](job, &fetch, row);
     }
 }
 
-static void gemm_floats(const rn_gemm_job *job)
-{
-    multiply(job, false);
-}
+#if TILE_ROWS == 2
+#define FOR_EACH_HEIGHT(X, kind) X(1, kind) X(2, kind)
+#elif TILE_ROWS == 6
+#define FOR_EACH_HEIGHT(X, kind) X(1, kind) X(2, kind) X(3, kind) X(4, kind) X(5, kind) X(6, kind)
+#elif TILE_ROWS == 8
+#define FOR_EACH_HEIGHT(X, kind) \
+    X(1, kind) X(2, kind) X(3, kind) X(4, kind) X(5, kind) X(6, kind) X(7, kind) X(8, kind)
+#endif
 
-static void gemm_integers(const rn_gemm_job *job)
-{
-    multiply(job, true);
-}
+#define DEFINE_HEIGHT(rows, kind)                                                            \
+    static void multiply_##kind##_##rows(const rn_gemm_job *job, fetcher *fetch, size_t row) \
+    {                                                                                        \
+        multiply_rows(job, fetch, row, rows, RN_WORDS_##kind);                               \
+    }
+#define HEIGHT_ENTRY(rows, kind) multiply_##kind##_##rows,
+
+/* Defines gemm_FLOAT, gemm_PAIRS, gemm_BYTES or gemm_HALVES. */
+#define DEFINE_GEMM(kind)                                                                  \
+    FOR_EACH_HEIGHT(DEFINE_HEIGHT, kind)                                                   \
+    static void gemm_##kind(const rn_gemm_job *job)                                        \
+    {                                                                                      \
+        static rows_multiplier *const by_height[] = {FOR_EACH_HEIGHT(HEIGHT_ENTRY, kind)}; \
+        multiply(job, by_height, RN_WORDS_##kind);                                         \
+    }
+
+DEFINE_GEMM(FLOAT)
+#ifdef ROW_BYTES
+DEFINE_GEMM(BYTES)
+#else
+DEFINE_GEMM(PAIRS)
+#endif
 
 enum { THIN_ROWS = 4 };
 

@@ -57,6 +57,24 @@ INLINE void convert(const rn_move_job *shared, rn_type from_type, rn_type to_typ
     }
 }
 
+/* Between the two types of byte, which wrap alike. */
+static void convert_bytes(const rn_move_job *shared)
+{
+    typedef uint8_t bytes __attribute__((vector_size(sizeof(vi))));
+    const rn_move_job job = *shared;
+    const uint8_t zero = (uint8_t)job.zero;
+    for (ptrdiff_t row = 0; row < (ptrdiff_t)job.rows; row++) {
+        const uint8_t *from = (const uint8_t *)job.from + row * job.from_pitch;
+        uint8_t *to = (uint8_t *)job.to + row * job.to_pitch;
+        for (size_t i = 0; i < job.columns && job.columns < sizeof(vi); i++)
+            to[i] = (uint8_t)(from[i] - zero);
+        for (size_t i = 0; i < job.columns && job.columns >= sizeof(vi); i += sizeof(vi)) {
+            size_t at = least(i, job.columns - sizeof(vi));
+            vi_store(to + at, (vi)((bytes)vi_load(from + at) - zero));
+        }
+    }
+}
+
 /* clang-format off */
 #define FOR_EACH_CONVERSION(X) \
     X(RN_F32, RN_F32) X(RN_F16, RN_F32) X(RN_F32, RN_F16) \

@@ -16,7 +16,12 @@ const rn_cpu_kernels ISA_TABLE = {
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .panel_columns = PANEL_COLUMNS,
-    .gemm = {gemm_floats, gemm_integers},
+#ifdef ROW_BYTES
+    .row_bytes = ROW_BYTES,
+    .gemm = {gemm_FLOAT, [RN_WORDS_BYTES] = gemm_BYTES},
+#else
+    .gemm = {gemm_FLOAT, gemm_PAIRS},
+#endif
     .thin_gemm = thin_gemm,
     .depthwise = depthwise,
     .winograd_input = {winograd_input_2, winograd_input_4},
@@ -26,7 +31,9 @@ const rn_cpu_kernels ISA_TABLE = {
     .strip_product = strip_product,
     .strip_expand = strip_expand,
     .strips_take_int8 = FAVOUR_SPEED,
-    .convert = {FOR_EACH_CONVERSION(CONVERSION_ENTRY)},
+    .convert = {[RN_I8][RN_U8] = convert_bytes,
+                [RN_U8][RN_I8] = convert_bytes,
+                FOR_EACH_CONVERSION(CONVERSION_ENTRY)},
     .transpose = transpose,
     .lanewise = {{FOR_EACH_FLOAT_OP(FLOAT_OP_ENTRY)}, {FOR_EACH_INTEGER_OP(INTEGER_OP_ENTRY)}},
     .fold_columns = {{float_sum_columns, float_min_columns, float_max_columns},

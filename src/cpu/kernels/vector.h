@@ -3,7 +3,8 @@
  *
  * A file for an instruction set defines ISA_NAME, ISA_TABLE, LANES, the product's tile of TILE_ROWS
  * by PANEL_VECTORS, and whether to FAVOUR_SPEED over the size of its code. It then includes this
- * file, defines the functions declared here, and includes table.h. */
+ * file, defines the functions declared here, and includes table.h. If it multiplies bytes instead
+ * of pairs, it defines their type in rows as ROW_BYTES. */
 #ifndef RN_CPU_KERNELS_VECTOR_H
 #define RN_CPU_KERNELS_VECTOR_H
 
@@ -55,8 +56,12 @@ INLINE void vi_store_narrow(void *to, vi x, rn_type type);
 
 INLINE void vi_transpose(vi rows[LANES]);
 
-/* Adds one word times each lane: as floats, or as both products of two pairs of int16. */
-INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer);
+/* Adds to each lane the products of its elements and those of one word. Halves keep two sums. */
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words);
+
+#ifdef MULTIPLIES_HALVES
+INLINE vf vf_add_halves(vi pairs); /* the two of each lane */
+#endif
 
 #if FAVOUR_SPEED
 /* Adds the products of a word's four int8 with each lane's four bytes, which are below 16. The sums

@@ -83,9 +83,9 @@ INLINE vi vi_max(vi a, vi b)
 }
 
 /* As assembly, because compilers regroup an unrolled chain of integer sums and then spill it. */
-INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
 {
-    if (!integer)
+    if (words == RN_WORDS_FLOAT)
         return (vi)vf_dot((vf)vi_splat(word), (vf)lanes, (vf)sum);
     vi products;
     __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0"

@@ -9,6 +9,7 @@
 #define TILE_ROWS 8 /* each row takes an address register, and those run out before vectors do */
 #define PANEL_VECTORS 2
 #define FAVOUR_SPEED 1
+#define ROW_BYTES RN_U8
 
 #include <immintrin.h>
 
@@ -89,11 +90,11 @@ INLINE vi vi_max(vi a, vi b)
     return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }
 
-INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, bool integer)
+INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
 {
-    if (!integer)
+    if (words == RN_WORDS_FLOAT)
         return (vi)vf_dot((vf)vi_splat(word), (vf)lanes, (vf)sum);
-    __asm__("vpdpwssd %1, %2, %0" : "+v"(sum) : "v"(vi_splat(word)), "v"(lanes));
+    __asm__("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(lanes), "v"(vi_splat(word)));
     return sum;
 }
 

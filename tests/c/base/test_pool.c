@@ -1,6 +1,7 @@
 /* test_pool.c: the thread pool. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 
+#include <fenv.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -95,6 +96,47 @@ static void survives_fork(void **state)
     assert_true(works);
 }
 
+typedef struct {
+    meeting meeting;
+    float thirds[2];
+} division;
+
+static void divide_when_met(void *context, size_t index, int thread)
+{
+    division *d = context;
+    volatile float one = 1;
+    wait_for_the_other(&d->meeting, index, thread);
+    d->thirds[thread] = one / 3;
+}
+
+static void workers_take_on_the_callers_float_mode(void **state)
+{
+    (void)state;
+    rn_pool *pool;
+    expect_ok(rn_pool_new(2, &pool));
+    const int modes[] = {FE_TONEAREST, FE_DOWNWARD, FE_TONEAREST};
+    for (size_t i = 0; i < RN_COUNT_OF(modes); i++) {
+        division d = {0};
+        fesetround(modes[i]);
+        rn_pool_run(pool, 2, divide_when_met, &d);
+        const float third = modes[i] == FE_DOWNWARD ? 0x1.555554p-2f : 0x1.555556p-2f;
+        assert_true(d.thirds[0] == third && d.thirds[1] == third);
+    }
+    rn_pool_free(pool);
+}
+
+static void finds_the_caches(void **state)
+{
+    (void)state;
+    rn_caches caches = rn_find_caches();
+    assert_true(caches.first > 0 && caches.second >= caches.first);
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    if (sysconf(_SC_LEVEL1_DCACHE_SIZE) > 0 &&
+        access("/sys/devices/system/cpu/cpu0/cache", F_OK) == 0)
+        assert_int_equal(caches.first, sysconf(_SC_LEVEL1_DCACHE_SIZE));
+#endif
+}
+
 static void counts_no_more_cores_than_exist(void **state)
 {
     (void)state;
@@ -107,6 +149,8 @@ int main(void)
         cmocka_unit_test(runs_each_iteration_once),
         cmocka_unit_test(workers_wake_from_sleep),
         cmocka_unit_test(survives_fork),
+        cmocka_unit_test(workers_take_on_the_callers_float_mode),
+        cmocka_unit_test(finds_the_caches),
         cmocka_unit_test(counts_no_more_cores_than_exist),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,7 @@
 /* test_product_kernels.c: the kernels of matmul and conv. */
 #include <math.h>
 
+#include "base/half.h"
 #include "cpu/harness.h"
 #include "ops/evaluate.h"
 
@@ -37,64 +38,83 @@ static void expect_sum(const rn_sink *sink, size_t row, size_t column, double su
     expect_close(((float *)sink->out)[at], sum, SUM_TOLERANCE, at);
 }
 
-static void *random_words(size_t count, bool integer)
+static void *random_words(size_t count, rn_words words)
 {
-    return integer ? guarded_bytes(count, RN_WORD) : guarded_floats(count, -1, 1);
+    if (words == RN_WORDS_FLOAT)
+        return guarded_floats(count, -1, 1);
+    int16_t *numbers = guarded_bytes(count, RN_WORD);
+    /* Sums of RN_HALF_STEPS products of such whole numbers are exact in halves, and no more. */
+    for (size_t i = 0; i < 2 * count && words == RN_WORDS_HALVES; i++)
+        numbers[i] = (int16_t)rn_f16_from_float((float)random_size(4, 8));
+    return numbers;
 }
 
-static double product_of_words(const char *a, const char *b, bool integer)
+/* `type` is that of a's elements if they are bytes. */
+static double product_of_words(const void *a, const void *b, rn_words words, rn_type type)
 {
-    if (!integer)
-        return (double)*(const float *)a * *(const float *)b;
-    const int16_t *x = (const int16_t *)a, *y = (const int16_t *)b;
-    return (double)x[0] * y[0] + (double)x[1] * y[1];
+    const rn_type types[] = {RN_F32, RN_I16, RN_I8, RN_F16};
+    double sum = 0;
+    for (int64_t i = 0; i * rn_type_size(types[words]) < RN_WORD; i++)
+        sum += rn_load_float(words == RN_WORDS_BYTES ? type : types[words], a, i) *
+               rn_load_float(types[words], b, i);
+    return sum;
 }
 
-static void expect_product(const rn_gemm_job *job, size_t width, bool integer)
+static void expect_product(const rn_gemm_job *job, size_t width, rn_words kind, rn_type row_bytes)
 {
-    size_t words = job->run_count * job->depth;
+    size_t words = job->run_count * job->depth, start = kind == RN_WORDS_BYTES;
     for (size_t i = 0; i < job->row_count * job->columns; i++) {
         size_t row = i / job->columns, column = i % job->columns;
-        const char *panel = (const char *)job->panels + column / width * words * width * RN_WORD;
-        double sum = 0;
+        const int32_t *weights = (const int32_t *)job->panels +
+                                 column / width * (start + words) * width + column % width;
+        double sum = (start ? weights[0] : 0.0) - (job->row_terms ? job->row_terms[row] : 0);
         for (size_t k = 0; k < words; k++)
             sum += product_of_words(job->rows[row] + job->runs[k / job->depth] +
                                         k % job->depth * RN_WORD,
-                                    panel + (k * width + column % width) * RN_WORD, integer);
-        expect_sum(&job->sink, row, column, sum, integer);
+                                    weights + (start + k) * width, kind, row_bytes);
+        expect_sum(&job->sink, row, column, sum, rn_words_are_integers(kind));
     }
     expect_blank_gaps(job->sink.out, job->row_count, job->columns, job->sink.pitch, RN_WORD);
 }
 
 enum { MAX_ROWS = 14, MAX_COLUMNS = 35, MAX_RUNS = 3 };
 
-/* Integers span all of int16, where any narrower sum would saturate. */
-KERNEL_TEST(gemm, 2 * MAX_ROWS * MAX_COLUMNS)
+/* Integers span their whole types, where any narrower sum would saturate. */
+KERNEL_TEST(gemm, RN_WORDS_KINDS *MAX_ROWS *MAX_COLUMNS)
 {
-    bool integer = round % 2;
+    rn_words kind = (rn_words)(round % RN_WORDS_KINDS);
+    if (!kernels->gemm[kind])
+        return;
+    round /= RN_WORDS_KINDS;
     const char *rows[MAX_ROWS];
     void *out_rows[MAX_ROWS];
     ptrdiff_t runs[MAX_RUNS];
-    rn_gemm_job job = {rows, 1 + round / 2 % MAX_ROWS, runs, random_size(1, MAX_RUNS)};
-    job.depth = random_size(1, 13);
-    job.columns = 1 + round / 2 / MAX_ROWS + (job.row_count == 1 ? 56 * random_size(0, 2) : 0);
+    rn_gemm_job job = {rows, 1 + round % MAX_ROWS, runs, random_size(1, MAX_RUNS)};
+    job.depth = random_size(1, kind == RN_WORDS_HALVES && round % 5 == 0 ? 3 * RN_HALF_STEPS : 13);
+    job.columns = 1 + round / MAX_ROWS + (job.row_count == 1 ? 56 * random_size(0, 2) : 0);
     size_t words = job.run_count * job.depth;
     for (size_t run = 0; run < job.run_count; run++)
         runs[run] = (job.run_count - 1 - run) * job.depth * RN_WORD;
-    const char *left = random_words(job.row_count * words, integer);
-    job.panels = random_words(rn_round_up(job.columns, kernels->panel_columns) * words, integer);
+    const char *left = random_words(job.row_count * words, kind);
+    job.panels = random_words(rn_round_up(job.columns, kernels->panel_columns) *
+                                  (words + (kind == RN_WORDS_BYTES)),
+                              kind);
     job.upcoming_bytes = 256 * random_size(0, 1); /* in the guard page, and so only ever fetched */
-    job.sink = random_sink(job.row_count, job.columns, integer);
+    job.sink = random_sink(job.row_count, job.columns, rn_words_are_integers(kind));
+    if (kind == RN_WORDS_HALVES) /* whose sums are large */
+        job.sink.bias = job.sink.addend = NULL;
     for (size_t row = 0; row < job.row_count; row++) {
         rows[row] = left + (job.row_count - 1 - row) * words * RN_WORD;
         out_rows[row] = (float *)job.sink.out + row * job.sink.pitch;
     }
+    if (kind == RN_WORDS_BYTES && random_size(0, 1))
+        job.row_terms = guarded_bytes(job.row_count, RN_WORD);
     job.distant = random_size(0, 1);
     rn_gemm_job given = job;
     if (random_size(0, 1))
         given.out_rows = out_rows, given.sink.out = NULL, given.distant = false;
-    kernels->gemm[integer](&given);
-    expect_product(&job, kernels->panel_columns, integer);
+    kernels->gemm[kind](&given);
+    expect_product(&job, kernels->panel_columns, kind, kernels->row_bytes);
 }
 
 KERNEL_TEST(thin_gemm, 9 * 26)
@@ -104,11 +124,11 @@ KERNEL_TEST(thin_gemm, 9 * 26)
                        .columns = random_size(1, 3)};
     job.runs = (const ptrdiff_t[]){job.depth * RN_WORD, 0};
     for (size_t row = 0; row < job.row_count; row++)
-        rows[row] = random_words(2 * job.depth, false);
-    job.panels = random_words(2 * job.depth * job.columns, false);
+        rows[row] = random_words(2 * job.depth, RN_WORDS_FLOAT);
+    job.panels = random_words(2 * job.depth * job.columns, RN_WORDS_FLOAT);
     job.sink = random_sink(job.row_count, job.columns, false);
     kernels->thin_gemm(&job);
-    expect_product(&job, 1, false);
+    expect_product(&job, 1, RN_WORDS_FLOAT, RN_F32);
 }
 
 static size_t reach(rn_sweep sweep, size_t slack)
