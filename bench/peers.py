@@ -1,4 +1,4 @@
-"""The other engines that bench/cpu.py times, each at its best, from NumPy arrays to NumPy arrays."""
+"""The engines that bench/cpu.py times beside runnel, at their best, on NumPy arrays."""
 
 from __future__ import annotations
 
