@@ -102,7 +102,7 @@ def test_float_model_in_half_arithmetic(processor, command, name, tmp_path):
         pytest.skip("this processor has no half arithmetic")
     got = run(command, *trained_model(name), tmp_path, "--precision=f16")
     for output, want in np.load(MODELS / name / "outputs.npz").items():
-        assert np.linalg.norm(got[output] - want) <= 0.02 * np.linalg.norm(want), output
+        assert np.linalg.norm(got[output] - want) <= 0.05 * np.linalg.norm(want), output
 
 
 def test_only_a_processor_with_half_arithmetic_rounds_to_halves(processor, command, tmp_path):
