@@ -28,14 +28,14 @@ static int64_t strip_width(const rn_cpu_kernels *kernels)
     return RN_STRIP_VECTORS * kernels->lanes;
 }
 
-static int read_part(rn_cpu_draft *d, const rn_strips *strips, const rn_strip_part *part)
+static int read_part(rn_cpu_draft *d, const rn_strip_part *part)
 {
     if (!part->source)
         return RN_NO_OPERAND;
     char layout[RN_STRIP_LAYOUT_BYTES];
     rn_strip_layout(part, layout);
     return rn_cpu_pack(d,
-                       &(rn_cpu_packing){layout, RN_NO_OPERAND, part->source, strips->count,
+                       &(rn_cpu_packing){layout, RN_NO_OPERAND, part->source, part->strips,
                                          rn_strip_bytes(part), rn_strip_pack, part, sizeof *part});
 }
 
@@ -48,11 +48,11 @@ static operands read_strips(rn_cpu_draft *d, const rn_strips *s)
                            .group = s->group,
                            .block = s->block,
                            .blocks = s->scales.length,
-                           .zero = s->zero,
+                           .zero = (float)s->zero,
                            .int8 = s->allows_int8 && d->kernels->strips_take_int8}};
-    o.codes = read_part(d, s, &s->codes);
-    o.scales = read_part(d, s, &s->scales);
-    o.zeros = read_part(d, s, &s->zeros);
+    o.codes = read_part(d, &s->codes);
+    o.scales = read_part(d, &s->scales);
+    o.zeros = read_part(d, &s->zeros);
     return o;
 }
 
@@ -141,7 +141,7 @@ static void choose_blocks(const rn_cpu_draft *d, product *p, const rn_strips *st
     int64_t count = rn_min_i64(BLOCK_BYTES / rn_strip_bytes(&strips->codes),
                                RN_CPU_BUFFER_WORDS / (p->block_rows * width));
     if (threads > 1)
-        count = rn_min_i64(count, strips->count / (threads * BLOCKS_PER_THREAD));
+        count = rn_min_i64(count, strips->codes.strips / (threads * BLOCKS_PER_THREAD));
     p->block_columns = rn_max_i64(count, 1) * width;
 }
 
@@ -184,8 +184,9 @@ bool rn_cpu_strip_matmul(rn_cpu_draft *d)
     }
     p.epilogue = rn_cpu_plan_epilogue(d);
 
-    double cycles = (double)(strips.count * rn_strip_bytes(&strips.codes)) / BYTES_PER_CYCLE +
-                    rn_node_flops(node) / (4 * d->kernels->lanes);
+    double cycles =
+        (double)(strips.codes.strips * rn_strip_bytes(&strips.codes)) / BYTES_PER_CYCLE +
+        rn_node_flops(node) / (4 * d->kernels->lanes);
     choose_blocks(d, &p, &strips, rn_cpu_threads_for(d, cycles));
     rn_cpu_phase(d, multiply_blocks, &p, sizeof p,
                  rn_ceil_div(rows, p.block_rows) * rn_ceil_div(p.columns, p.block_columns), cycles);

@@ -10,6 +10,9 @@
 /* The first that suits a node wins, so a special variant comes before a general one. */
 /* clang-format off */
 static const rn_variant *const variants[] = {
+    &rn_portable_packed_matmul,
+    &rn_portable_packed_gather,
+
     &rn_variant_mma_depthwise,
     &rn_variant_mma_pool,
     &rn_variant_mma_reduce,
@@ -24,6 +27,7 @@ static const rn_variant *const variants[] = {
     &rn_portable_conv_dot,
     &rn_portable_conv,
     &rn_portable_deconv,
+    &rn_portable_matvec,
     &rn_portable_matmul_dot,
     &rn_portable_matmul,
     &rn_portable_pool,

@@ -19,15 +19,21 @@ static rn_value *unshaped(rn_value *value)
     return value;
 }
 
-/* For a value of [columns, count], or NULL. */
-static rn_strip_part part_of(rn_value *value, int64_t width)
+/* For a value of [count, columns] or the transpose, or NULL. */
+static rn_strip_part part_of(rn_value *value, bool transposed, int64_t width)
 {
     if (!value)
         return (rn_strip_part){0};
-    int64_t count = rn_dim(value, 1);
-    return (rn_strip_part){unshaped(value),        value->type, count,
-                           rn_dim(value, 0),       width,       count,
-                           .column_stride = count, .stride = 1};
+    int64_t count = rn_dim(value, transposed), columns = rn_dim(value, !transposed);
+    return (rn_strip_part){.source = unshaped(value),
+                           .type = value->type,
+                           .strips = rn_ceil_div(columns, width),
+                           .length = count,
+                           .columns = columns,
+                           .width = width,
+                           .count = count,
+                           .column_stride = transposed ? count : 1,
+                           .stride = transposed ? 1 : columns};
 }
 
 static int stored_bits(rn_type code_type)
@@ -37,7 +43,7 @@ static int stored_bits(rn_type code_type)
 
 static rn_strip_part codes_of(rn_value *codes, int64_t width, int64_t padded_depth)
 {
-    rn_strip_part part = part_of(codes, width);
+    rn_strip_part part = part_of(codes, true, width);
     part.type = RN_U32;
     part.code_type = codes->type;
     part.length = padded_depth * stored_bits(codes->type) / 32;
@@ -66,12 +72,11 @@ bool rn_strips_of_blocks(const rn_value *weights, int64_t width, rn_strips *out)
     int64_t padded_depth = rn_round_up(depth, group);
     *out = (rn_strips){.columns = rn_dim(codes, 0),
                        .depth = depth,
-                       .count = rn_ceil_div(rn_dim(codes, 0), width),
                        .type = stored_bits(codes->type) == 8 ? RN_U8 : RN_U4,
                        .codes = codes_of(codes, width, padded_depth),
-                       .scales = part_of(node->in[RN_BLOCKS_SCALES], width),
-                       .zeros = part_of(node->in[RN_BLOCKS_ZEROS], width),
-                       .zero = (float)(attrs->zero - rn_type_min(codes->type)),
+                       .scales = part_of(node->in[RN_BLOCKS_SCALES], true, width),
+                       .zeros = part_of(node->in[RN_BLOCKS_ZEROS], true, width),
+                       .zero = attrs->zero - rn_type_min(codes->type),
                        .group = group,
                        .block = block,
                        .padded_depth = padded_depth,
@@ -84,15 +89,9 @@ bool rn_strips_of_halves(rn_value *weights, bool transposed, int64_t width, rn_s
     if (!weights->constant || weights->shape.rank != 2 ||
         (weights->type != RN_F16 && weights->type != RN_BF16))
         return false;
-    rn_strip_part part = part_of(weights, width);
-    if (!transposed) {
-        part.length = part.count = rn_dim(weights, 0);
-        part.stride = part.columns = rn_dim(weights, 1);
-        part.column_stride = 1;
-    }
+    rn_strip_part part = part_of(weights, transposed, width);
     *out = (rn_strips){.columns = part.columns,
                        .depth = part.count,
-                       .count = rn_ceil_div(part.columns, width),
                        .type = weights->type,
                        .codes = part,
                        .padded_depth = part.count};

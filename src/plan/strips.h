@@ -19,7 +19,7 @@
 typedef struct {
     rn_value *source; /* NULL if there is no such part */
     rn_type type;     /* of the elements: RN_U32 or a float */
-    int64_t length;
+    int64_t strips, length;
 
     /* strips.c's own */
     int64_t columns, width, count, column_stride, stride;
@@ -28,12 +28,12 @@ typedef struct {
 } rn_strip_part;
 
 typedef struct {
-    int64_t columns, depth, count; /* the last counts strips */
-    rn_type type;                  /* RN_U4, RN_U8, RN_F16 or RN_BF16 */
+    int64_t columns, depth;
+    rn_type type; /* RN_U4, RN_U8, RN_F16 or RN_BF16 */
     rn_strip_part codes, scales, zeros;
 
     /* A weight is (code - zero - zeros) * scales. */
-    float zero;
+    int64_t zero;
     int64_t group, block, padded_depth; /* the first is 8, 16 or 32, and divides the others */
     bool allows_int8;
 } rn_strips;

@@ -7,6 +7,7 @@
 
 #include "base/half.h"
 #include "gpu/view.h"
+#include "ops/blocks.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
 
@@ -104,7 +105,8 @@ bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product 
         return false;
     rn_value *weights = node->in[WEIGHTS], *bias = node->in[BIAS];
     if (!rn_mma_takes(draft, node->in[INPUT]) || !rn_mma_takes(draft, weights) ||
-        !rn_is_weight(weights) || (bias && !rn_is_weight(bias)))
+        !rn_is_weight(weights) || rn_made_by(weights, &rn_op_blocks) ||
+        (bias && !rn_is_weight(bias)))
         return false;
 
     *out = (rn_mma_product){.parts = {{weights, bias, false, rn_dim(node->out[0], -1)}},

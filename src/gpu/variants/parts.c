@@ -97,6 +97,39 @@ void rn_launch_window(rn_launch *launch, const rn_node *node, const rn_window *w
     rn_launch_list(launch, "OUT_DIMS", &node->out[0]->shape.dims[1], rank, RN_BIND_EXTENT);
 }
 
+/* ---- Strips ---- */
+
+static void pack_strips(const void *context, const void *const *sources, void *packed)
+{
+    const rn_strip_part *part = context;
+    for (int64_t i = 0; i < part->strips; i++)
+        rn_strip_pack(part, sources[0], (char *)packed + i * rn_strip_bytes(part), i);
+}
+
+static void launch_strip_part(rn_launch *launch, const char *name, const rn_strip_part *part)
+{
+    char layout[RN_STRIP_LAYOUT_BYTES];
+    rn_strip_layout(part, layout);
+    size_t bytes = (size_t)(part->strips * rn_strip_bytes(part));
+    rn_launch_packed(launch, name, part->type,
+                     &(rn_packing){layout, {part->source}, bytes, pack_strips, part});
+}
+
+void rn_launch_strips(rn_launch *launch, const rn_strips *strips)
+{
+    launch_strip_part(launch, "b", &strips->codes);
+    launch_strip_part(launch, "scales", &strips->scales);
+    if (strips->zeros.source)
+        launch_strip_part(launch, "zeros", &strips->zeros);
+    rn_launch_constant(launch, "HAS_ZEROS", strips->zeros.source != NULL);
+    rn_launch_constant(launch, "ZERO", strips->zero);
+    rn_launch_constant(launch, "CODE_BITS", rn_type_bits(strips->type));
+    rn_launch_constant(launch, "COLUMNS", strips->columns);
+    rn_launch_constant(launch, "WORDS", strips->codes.length);
+    rn_launch_constant(launch, "BLOCK", strips->block);
+    rn_launch_constant(launch, "BLOCKS", strips->scales.length);
+}
+
 /* ---- Factors ---- */
 
 typedef struct {
@@ -177,6 +210,8 @@ void rn_launch_factors(rn_launch *launch, const rn_node *node, const rn_matrices
     rn_launch_read(launch, "x", x);
     if (matrices->byte_dots)
         rn_launch_byte_dots(launch, node, matrices, x_zero, b_zero);
+    else if (matrices->strips)
+        rn_launch_strips(launch, matrices->strips);
     else
         rn_launch_matrices(launch, b, matrices);
     if (bias)

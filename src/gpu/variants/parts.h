@@ -4,6 +4,7 @@
 
 #include "gpu/variant.h"
 #include "ops/window.h"
+#include "plan/strips.h"
 
 /* Declares `value` unless it is NULL, and defines `flag` as whether it did. */
 void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, rn_value *value);
@@ -31,13 +32,19 @@ rn_status rn_check_window(const rn_node *node, const rn_window *window);
 
 void rn_launch_window(rn_launch *launch, const rn_node *node, const rn_window *window);
 
+/* ---- strips.clh ---- */
+
+/* Declares block-quantised weights in strips of four columns, with COLUMNS. */
+void rn_launch_strips(rn_launch *launch, const rn_strips *strips);
+
 /* ---- factors.clh ---- */
 
 /* A stack of `count` matrices of `rows` x `columns`. */
 typedef struct {
     int64_t count, rows, columns;
-    bool transposed; /* each is stored as columns x rows */
-    bool byte_dots;  /* rn_launch_factors packs them as dot.h does */
+    bool transposed;         /* each is stored as columns x rows */
+    bool byte_dots;          /* rn_launch_factors packs them as dot.h does */
+    const rn_strips *strips; /* if not NULL, rn_launch_factors declares these instead */
 } rn_matrices;
 
 /* Declares `value` as `b`, with COLUMNS and the B_ strides. Weights are packed so that rows are

@@ -11,6 +11,9 @@ extern const rn_variant rn_portable_map, rn_portable_pool, rn_portable_recurrent
 /* delta.c */
 extern const rn_variant rn_portable_causal_conv, rn_portable_gated_delta;
 
+/* matvec.c */
+extern const rn_variant rn_portable_matvec, rn_portable_packed_gather, rn_portable_packed_matmul;
+
 /* move.c */
 extern const rn_variant rn_portable_concat, rn_portable_copy, rn_portable_gather, rn_portable_pad,
     rn_portable_scatter;

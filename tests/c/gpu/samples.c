@@ -1,6 +1,7 @@
 /* samples.c: small graphs that between them reach every kernel file. */
 #include "gpu/samples.h"
 
+#include "ops/blocks.h"
 #include "ops/causal_conv.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
@@ -177,6 +178,20 @@ static rn_value *all_operations(rn_builder *b, const void *context)
     return rn_cast(b, rn_cast(b, rn_cast(b, x, RN_F16), RN_I16), RN_BF16);
 }
 
+/* A quantised table that is read in both ways, then floats. `context` points to the tokens. */
+static rn_value *tied_embedding(rn_builder *b, const void *context)
+{
+    enum { WORDS = 260, DEPTH = 64, BLOCK = 32 };
+    rn_shape blocks = RN_SHAPE(WORDS, DEPTH / BLOCK);
+    rn_value *table = rn_dequantize_blocks(b, rn_fill(b, RN_U4, RN_SHAPE(WORDS, DEPTH), 3),
+                                           weights(b, RN_F16, blocks), weights(b, RN_F32, blocks),
+                                           &(rn_blocks_attrs){BLOCK});
+    rn_value *tokens = rn_input(b, RN_I32, RN_SHAPE(*(const int64_t *)context));
+    rn_value *x = rn_matmul(b, rn_gather(b, table, tokens, 0, 0), table, NULL,
+                            &(rn_matmul_attrs){.transpose_b = true});
+    return rn_matmul(b, x, weights(b, RN_F32, RN_SHAPE(WORDS, 6)), NULL, NULL);
+}
+
 const fake_gpu_work gpu_samples[] = {
     {image_network, &(const int64_t){1}, .half = true},
     {image_network, &(const int64_t){32}},
@@ -184,6 +199,8 @@ const fake_gpu_work gpu_samples[] = {
     {sample_encoder, &(const int64_t){40}, .varies = true},
     {sample_encoder, &(const int64_t){128}, .half = true},
     {decoder, .varies = true},
+    {tied_embedding, &(const int64_t){1}},
+    {tied_embedding, &(const int64_t){9}, .varies = true},
     {integer_network},
     {rearrangements},
     {long_reduction},
