@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "graph/edit.h"
+#include "ops/blocks.h"
 
 /* Floats are compared relative to the tensor's largest magnitude. The limits leave room for another
  * order of summation and for fast convolution, and in halves for the rounding of weights too. */
@@ -70,6 +71,13 @@ static bool touches_halves(const trial *t, const rn_node *node)
     return t->plan->engine->settings.half || rn_type_bits(node->out[0]->type) < 32;
 }
 
+static bool may_round_to_int8(const rn_node *node)
+{
+    const rn_node *blocks =
+        node->own_count > 1 && node->in[1] ? rn_made_by(node->in[1], &rn_op_blocks) : NULL;
+    return blocks && ((const rn_blocks_attrs *)blocks->attrs)->allows_int8;
+}
+
 static void judge(const trial *t, const rn_value *value, const void *got, const void *wanted)
 {
     rn_value parts = *value;
@@ -78,9 +86,8 @@ static void judge(const trial *t, const rn_value *value, const void *got, const 
     rn_step *last = t->steps[t->count - 1];
     bool is_float = rn_type_is_float(parts.type);
     double error = is_float ? float_error(&parts, got, wanted) : integer_error(&parts, got, wanted);
-    double tolerance = !is_float                       ? 0
-                       : touches_halves(t, last->node) ? HALF_TOLERANCE
-                                                       : FLOAT_TOLERANCE;
+    bool is_coarse = touches_halves(t, last->node) || may_round_to_int8(last->node);
+    double tolerance = !is_float ? 0 : is_coarse ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     if (error - tolerance > last->info.error - last->info.tolerance) {
         last->info.error = error;
         last->info.tolerance = tolerance;

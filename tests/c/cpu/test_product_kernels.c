@@ -3,6 +3,7 @@
 
 #include "base/half.h"
 #include "cpu/harness.h"
+#include "cpu/strip_jobs.h"
 #include "ops/evaluate.h"
 
 #define SUM_TOLERANCE 2e-5
@@ -280,10 +281,140 @@ KERNEL_TEST(requantize, 12 * 41)
     expect_blank_gaps(job.out, job.rows, job.columns, job.pitch, 1);
 }
 
+/* ---- Narrow weights ---- */
+
+static void *random_floats(size_t count, rn_type type, float low, float high)
+{
+    void *floats = blank(count, rn_type_size(type));
+    rn_convert(type, floats, RN_F32, guarded_floats(count, low, high), (int64_t)count);
+    return floats;
+}
+
+/* `padded` counts the columns of all strips. */
+static rn_strip_weights random_strips(rn_type type, size_t length, size_t padded)
+{
+    if (rn_type_is_float(type))
+        return (rn_strip_weights){random_floats(length * padded, type, -1, 1), .type = type,
+                                  .depth = length};
+    rn_strip_weights w = {.type = type, .group = (size_t)8 << random_size(0, 2)};
+    float codes = type == RN_U8 ? 256 : 16;
+    w.block = w.group * random_size(1, 3);
+    w.depth = rn_round_up(length, w.group);
+    w.blocks = rn_ceil_div(length, w.block);
+    w.zero = codes / 2;
+    w.scale_type = random_size(0, 1) ? RN_F32 : RN_F16;
+    w.zero_type = random_size(0, 1) ? RN_F32 : RN_F16;
+    w.codes = guarded_bytes(w.depth * padded * rn_type_bits(type) / 8, 1);
+    w.scales = random_floats(w.blocks * padded, w.scale_type, -1 / codes, 1 / codes);
+    if (random_size(0, 1))
+        w.zeros = random_floats(w.blocks * padded, w.zero_type, -w.zero, w.zero);
+    return w;
+}
+
+static double strip_weight(const rn_strip_weights *w, size_t width, size_t column, size_t k)
+{
+    size_t strip = column / width, lane = column % width;
+    if (!w->scales)
+        return rn_load_float(w->type, w->codes, (strip * w->depth + k) * width + lane);
+    size_t per_word = 32 / rn_type_bits(w->type);
+    size_t word = (strip * w->depth + k) / per_word * width + lane;
+    uint8_t byte = ((const uint8_t *)w->codes)[word * RN_WORD + k % 4];
+    int code = w->type == RN_U8 ? byte : k % 8 < 4 ? byte % 16 : byte / 16;
+    size_t block = (strip * w->blocks + k / w->block) * width + lane;
+    double zero = w->zero + (w->zeros ? rn_load_float(w->zero_type, w->zeros, block) : 0);
+    return (code - zero) * rn_load_float(w->scale_type, w->scales, block);
+}
+
+/* Element `k` of a row, as it is once its group has been rounded to 8 bits. */
+static double rounded_in_group(const float *row, size_t length, size_t group, size_t k)
+{
+    float extent = 0;
+    for (size_t i = k / group * group; i < length && i / group == k / group; i++)
+        extent = fmaxf(extent, fabsf(row[i]));
+    return rintf(row[k] * (INT8_MAX / extent)) * (double)extent / INT8_MAX;
+}
+
+static const rn_type strip_types[] = {RN_U4, RN_U8, RN_F16, RN_BF16};
+
+KERNEL_TEST(strip_product, 4 * 9 * 10)
+{
+    const size_t width = RN_STRIP_VECTORS * kernels->lanes, length = random_size(1, 100);
+    rn_strip_job job = {.row_count = 1 + round / 4 % 9,
+                        .first_column = width * random_size(0, 1),
+                        .columns = random_size(1, 70)};
+    rn_strip_weights w = random_strips(strip_types[round % 4], length,
+                                       job.first_column + rn_round_up(job.columns, width));
+    w.int8 = w.scales && kernels->strips_take_int8 && random_size(0, 1);
+    const float *x = guarded_floats(job.row_count * length, -1, 1);
+    job.weights = &w;
+    job.rows = x;
+    job.sink = random_sink(job.row_count, job.columns, false);
+    if (w.scales) {
+        char *prepared = blank(job.row_count, rn_strip_row_bytes(&w));
+        for (size_t r = 0; r < job.row_count; r++)
+            kernels->strip_prepare(&w, x + r * length, length,
+                                   prepared + r * rn_strip_row_bytes(&w));
+        job.rows = prepared;
+    }
+    kernels->strip_product(&job);
+
+    for (size_t r = 0; r < job.row_count; r++, x += length) {
+        double sums[70] = {0};
+        for (size_t k = 0; k < length; k++) {
+            double left = w.int8 ? rounded_in_group(x, length, w.group, k) : x[k];
+            for (size_t column = 0; column < job.columns; column++)
+                sums[column] += left * strip_weight(&w, width, job.first_column + column, k);
+        }
+        for (size_t column = 0; column < job.columns; column++)
+            expect_sum(&job.sink, r, column, sums[column], false);
+    }
+    expect_blank_gaps(job.sink.out, job.row_count, job.columns, job.sink.pitch, RN_WORD);
+}
+
+/* The largest codes times the largest bytes, which a 16-bit partial sum must still hold. */
+KERNEL_TEST(strip_product_at_its_limits, 4)
+{
+    enum { DEPTH = 32, MOST_BYTES = DEPTH * RN_STRIP_VECTORS * RN_MAX_LANES };
+    const float sign = round / 2 ? -1 : 1, largest = round % 2 ? 255 : 15;
+    rn_strip_weights w = {blank(MOST_BYTES, 1),
+                          guarded_floats(RN_STRIP_VECTORS * RN_MAX_LANES, 1, 1),
+                          .type = strip_types[round % 2],
+                          .scale_type = RN_F32,
+                          .depth = DEPTH,
+                          .group = DEPTH,
+                          .block = DEPTH,
+                          .blocks = 1,
+                          .int8 = kernels->strips_take_int8};
+    void *row = blank(1, rn_strip_row_bytes(&w));
+    float sum;
+    kernels->strip_prepare(&w, guarded_floats(DEPTH, sign * 127, sign * 127), DEPTH, row);
+    kernels->strip_product(
+        &(rn_strip_job){&w, row, 1, 0, 1, {&sum, .low = -INFINITY, .high = INFINITY}});
+    expect_close(sum, sign * 127 * largest * DEPTH, 0, 0);
+}
+
+KERNEL_TEST(strip_expand, 4 * 20)
+{
+    const size_t width = RN_STRIP_VECTORS * kernels->lanes, pitch = kernels->panel_columns;
+    const size_t first = kernels->lanes * random_size(0, 3), columns = random_size(1, pitch);
+    rn_strip_weights w = random_strips(strip_types[round % 4], random_size(1, 100),
+                                       rn_round_up(first + columns, width));
+    float *panel = blank(w.depth * pitch, sizeof(float));
+    kernels->strip_expand(&w, first, columns, panel);
+    for (size_t i = 0; i < w.depth * pitch; i++)
+        if (i % pitch < columns)
+            expect_close(panel[i], strip_weight(&w, width, first + i % pitch, i / pitch), 1e-6, i);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm), cmocka_unit_test(thin_gemm),
-                                       cmocka_unit_test(depthwise), cmocka_unit_test(winograd),
-                                       cmocka_unit_test(requantize)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm),
+                                       cmocka_unit_test(thin_gemm),
+                                       cmocka_unit_test(depthwise),
+                                       cmocka_unit_test(winograd),
+                                       cmocka_unit_test(requantize),
+                                       cmocka_unit_test(strip_product),
+                                       cmocka_unit_test(strip_product_at_its_limits),
+                                       cmocka_unit_test(strip_expand)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
