@@ -178,3 +178,15 @@ rn_value *rn_unravel(rn_builder *b, rn_value *positions, const rn_shape *shape)
     rn_value *extents = rn_from_shape(rn_constant(b, RN_I64, column, shape->dims));
     return rn_binary(b, RN_EXPR_REM, rn_div(b, rn_cast(b, positions, RN_I64), strides), extents);
 }
+
+rn_value *rn_take(rn_builder *b, rn_value *x, rn_value *index, int axis)
+{
+    axis = rn_check_axis(b, axis, x->shape.rank);
+    if (x->constant || !index->constant || index->shape.rank > 1 || rn_count(index) != 1)
+        return rn_gather(b, x, index, axis, 0);
+    int64_t at = rn_read_int(b, index), extent = rn_dim(x, axis);
+    if (at < -extent || at >= extent) /* that fails only if it is run */
+        return rn_gather(b, x, index, axis, 0);
+    rn_value *slice = rn_slice(b, x, axis, at < 0 ? at + extent : at, 1);
+    return index->shape.rank == 0 ? rn_squeeze(b, slice, rn_axis(axis)) : slice;
+}

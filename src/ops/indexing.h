@@ -6,6 +6,9 @@
 #include "ops/gather.h"
 #include "ops/scatter.h"
 
+/* Gathers along `axis`. One known index makes a slice, which passes can merge or make a view. */
+rn_value *rn_take(rn_builder *b, rn_value *x, rn_value *index, int axis);
+
 /* `indices` has x's rank, and replaces the coordinate on `axis` of each of its own positions. */
 rn_value *rn_gather_elements(rn_builder *b, rn_value *x, rn_value *indices, int axis);
 rn_value *rn_scatter_elements(rn_builder *b, rn_value *x, rn_value *indices, rn_value *updates,

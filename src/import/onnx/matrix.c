@@ -1,6 +1,7 @@
 /* matrix.c: matrix products and the determinant. */
 #include "import/onnx/matrix.h"
 
+#include "import/einsum.h"
 #include "import/onnx/operators.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
@@ -89,7 +90,7 @@ static void lower_grouped_matmul(rn_builder *b, const rn_source_node *node, rn_v
 static void lower_einsum(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
     rn_attr_required(b, node, "equation", RN_ATTR_STRINGS);
-    out[0] = rn_onnx_einsum(b, rn_attr_string(b, node, "equation", ""), in, node->input_count);
+    out[0] = rn_einsum(b, rn_attr_string(b, node, "equation", ""), in, node->input_count);
 }
 
 /* One step of Gaussian elimination with row pivoting, on matrices [batch, n, n]. Returns the signed

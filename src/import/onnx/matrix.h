@@ -9,6 +9,4 @@
 rn_value *rn_onnx_matmul(rn_builder *b, rn_value *left, rn_value *right, rn_value *bias,
                          rn_matmul_attrs attrs);
 
-rn_value *rn_onnx_einsum(rn_builder *b, const char *equation, rn_value *const *in, int count);
-
 #endif

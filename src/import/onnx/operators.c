@@ -166,18 +166,6 @@ rn_value *rn_onnx_extent(rn_builder *b, const rn_value *x, int axis)
     return rn_from_shape(rn_scalar_int(b, RN_I64, rn_dim(x, axis)));
 }
 
-rn_value *rn_onnx_take(rn_builder *b, rn_value *x, rn_value *index, int axis)
-{
-    axis = rn_check_axis(b, axis, x->shape.rank);
-    if (x->constant || !index->constant || index->shape.rank > 1 || rn_count(index) != 1)
-        return rn_gather(b, x, index, axis, 0);
-    int64_t at = rn_read_int(b, index), extent = rn_dim(x, axis);
-    if (at < -extent || at >= extent) /* that fails only if it is run */
-        return rn_gather(b, x, index, axis, 0);
-    rn_value *slice = rn_slice(b, x, axis, at < 0 ? at + extent : at, 1);
-    return index->shape.rank == 0 ? rn_squeeze(b, slice, rn_axis(axis)) : slice;
-}
-
 void rn_onnx_split(rn_builder *b, rn_value *x, int axis, const int64_t *sizes, int64_t size,
                    int count, rn_value **parts)
 {

@@ -6,6 +6,7 @@
 #define RN_IMPORT_ONNX_OPERATORS_H
 
 #include "import/attr.h"
+#include "ops/indexing.h"
 
 #define RN_ONNX_ANY (-1)
 
@@ -109,8 +110,10 @@ rn_value *rn_onnx_three_axes(rn_builder *b, rn_value *x, int first, int end);
 /* An extent of x as an RN_I64 scalar. */
 rn_value *rn_onnx_extent(rn_builder *b, const rn_value *x, int axis);
 
-/* Gathers along `axis`. One known index makes a slice, which passes can merge or make a view. */
-rn_value *rn_onnx_take(rn_builder *b, rn_value *x, rn_value *index, int axis);
+static inline rn_value *rn_onnx_take(rn_builder *b, rn_value *x, rn_value *index, int axis)
+{
+    return rn_take(b, x, index, axis);
+}
 
 /* Cuts all of an axis into `count` parts: of `sizes`, or if that is NULL of `size` but for the end.
  */

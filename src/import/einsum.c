@@ -1,13 +1,13 @@
 /* einsum.c: Einstein summation as diagonals, sums, transposes and batched matrix products.
  *
  * Operands are contracted from left to right. */
-#include "import/onnx/matrix.h"
+#include "import/einsum.h"
 
 #include <string.h>
 
-#include "import/onnx/operators.h"
 #include "ops/copy.h"
 #include "ops/map.h"
+#include "ops/matmul.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
 
@@ -165,27 +165,34 @@ static operand simplify(rn_builder *b, operand x, label_set needed)
     }
     if (!summed)
         return x;
-    operand y = {rn_squeeze(b, rn_reduce(b, x.value, RN_REDUCE_SUM, summed), summed)};
+    rn_axes long_axes = summed;
+    for (int axis = 0; axis < x.labels.count; axis++)
+        if (rn_dim(x.value, axis) == 1)
+            long_axes &= ~rn_axis(axis);
+    rn_value *sums = long_axes ? rn_reduce(b, x.value, RN_REDUCE_SUM, summed) : x.value;
+    operand y = {rn_squeeze(b, sums, summed)};
     push_those(b, &y.labels, &x.labels, needed);
     return y;
 }
 
 /* ---- Two operands ---- */
 
-/* Stretches the axes of extent 1 that `other` has longer. */
-static void broadcast_to(rn_builder *b, operand *x, const operand *other)
+/* The labels of x's axes of extent 1 that `other` has longer. x is the same all along them, so it
+ * can do without them, and shared weights are not copied for each row of a batch. */
+static label_set broadcast_labels(rn_builder *b, const operand *x, const operand *other)
 {
-    rn_shape shape = x->value->shape;
-    for (int axis = 0; axis < shape.rank; axis++) {
+    label_set set = 0;
+    for (int axis = 0; axis < x->labels.count; axis++) {
         int label = x->labels.at[axis];
         if (!(set_of(&other->labels) & bit(label)))
             continue;
+        int64_t own = rn_dim(x->value, axis);
         int64_t extent = rn_dim(other->value, axis_of(&other->labels, label));
-        rn_require(b, extent == shape.dims[axis] || extent == 1 || shape.dims[axis] == 1,
+        rn_require(b, extent == own || extent == 1 || own == 1,
                    "axes of one label differ in extent");
-        shape.dims[axis] = extent == 1 ? shape.dims[axis] : extent;
+        set |= own == 1 && extent != 1 ? bit(label) : 0;
     }
-    x->value = rn_broadcast(b, x->value, shape);
+    return set;
 }
 
 /* x as [batch, its own axes, summed], with the first and last in the order of `lead`. */
@@ -198,22 +205,29 @@ static rn_value *as_matrices(rn_builder *b, const operand *x, const labels *lead
     push_those(b, &order, &x->labels, ~(batch | summed));
     int first_summed = order.count;
     push_those(b, &order, lead, summed);
-    return rn_onnx_three_axes(b, arrange(b, x, &order), first_own, first_summed);
+    rn_value *y = arrange(b, x, &order);
+    return rn_reshape(b, y,
+                      RN_SHAPE(rn_shape_product(&y->shape, 0, first_own),
+                               rn_shape_product(&y->shape, first_own, first_summed),
+                               rn_shape_product(&y->shape, first_summed, order.count)));
 }
 
 static operand contract(rn_builder *b, operand x, operand y, label_set needed)
 {
     x = simplify(b, x, needed | set_of(&y.labels));
     y = simplify(b, y, needed | set_of(&x.labels));
-    broadcast_to(b, &x, &y);
-    broadcast_to(b, &y, &x);
+    label_set x_lacks = broadcast_labels(b, &x, &y), y_lacks = broadcast_labels(b, &y, &x);
+    x = simplify(b, x, ~x_lacks & (needed | ~y_lacks));
+    y = simplify(b, y, ~y_lacks & (needed | ~x_lacks));
     label_set shared = set_of(&x.labels) & set_of(&y.labels);
     label_set batch = shared & needed, summed = shared & ~needed;
     rn_value *left = as_matrices(b, &x, &x.labels, batch, summed);
     rn_value *right = as_matrices(b, &y, &x.labels, batch, summed);
-    rn_value *product =
-        summed ? rn_onnx_matmul(b, left, right, NULL, (rn_matmul_attrs){.transpose_b = true})
-               : rn_mul(b, left, rn_move_axis(b, right, 1, 2));
+    rn_matmul_attrs attrs = {.transpose_b = true};
+    if (rn_type_is_integer(left->type) && rn_type_bits(left->type) >= 32)
+        attrs.sum_type = left->type;
+    rn_value *product = summed ? rn_matmul(b, left, right, NULL, &attrs)
+                               : rn_mul(b, left, rn_move_axis(b, right, 1, 2));
 
     operand z = {0};
     push_those(b, &z.labels, &x.labels, batch);
@@ -228,7 +242,7 @@ static operand contract(rn_builder *b, operand x, operand y, label_set needed)
     return z;
 }
 
-rn_value *rn_onnx_einsum(rn_builder *b, const char *equation, rn_value *const *in, int count)
+rn_value *rn_einsum(rn_builder *b, const char *equation, rn_value *const *in, int count)
 {
     operand *operands = RN_NEW(b, operand, count);
     for (int i = 0; i < count; i++)
