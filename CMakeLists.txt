@@ -13,7 +13,7 @@ option(RUNNEL_WITH_CUDA "Include the CUDA driver" ON)
 option(RUNNEL_WITH_OPENCL "Include the OpenCL driver" ON)
 
 # Each format has a switch, RUNNEL_WITH_<NAME>, and an importer in src/import/<name>.
-set(formats ONNX TFLITE)
+set(formats ONNX TFLITE TENSORFLOW)
 set(absent_formats "")
 foreach(format ${formats})
   option(RUNNEL_WITH_${format} "Read ${format} models" ON)

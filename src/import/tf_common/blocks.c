@@ -3,8 +3,12 @@
 
 #include "import/tf_common/lowerings.h"
 #include "ops/copy.h"
+#include "ops/gather.h"
+#include "ops/iota.h"
+#include "ops/map.h"
 #include "ops/pad.h"
 #include "ops/reshape.h"
+#include "ops/window.h"
 
 rn_pad_attrs rn_tf_read_amounts(rn_builder *b, rn_value *pairs, int first, int count, int sign)
 {
@@ -109,4 +113,18 @@ rn_value *rn_tf_batch_to_space(rn_builder *b, const rn_tf_node *n)
 
     rn_pad_attrs crops = rn_tf_read_amounts(b, n->in[2], 1, block.rank, -1);
     return rn_pad(b, x, &crops, NULL);
+}
+
+rn_value *rn_tf_unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window,
+                       rn_value *filler)
+{
+    rn_value *starts = rn_iota(b, RN_I32, rn_window_outputs(window, rn_dim(x, axis)));
+    starts = rn_with_scalar(b, RN_EXPR_MUL, rn_along_axis(b, starts, 0, 2), (double)window->stride);
+    rn_value *taps =
+        rn_with_scalar(b, RN_EXPR_MUL, rn_iota(b, RN_I32, window->size), (double)window->dilation);
+    rn_pad_attrs padding = {RN_PAD_CONSTANT};
+    padding.before[axis] = window->before;
+    padding.after[axis] = window->after;
+    x = rn_pad(b, x, &padding, filler);
+    return rn_gather(b, x, rn_add(b, starts, taps), axis, 0);
 }

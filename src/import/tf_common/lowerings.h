@@ -9,6 +9,7 @@
 #include "ops/pad.h"
 #include "ops/resize.h"
 #include "ops/suppress.h"
+#include "ops/window.h"
 
 typedef struct {
     const rn_source_node *source;
@@ -51,6 +52,10 @@ rn_pad_attrs rn_tf_read_amounts(rn_builder *b, rn_value *pairs, int first, int c
 
 rn_tf_lowering rn_tf_space_to_depth, rn_tf_depth_to_space, rn_tf_batch_to_space;
 rn_tf_lowering rn_tf_space_to_batch; /* pads with a fourth input, if there is one */
+
+/* Replaces the axis by two: the window, and the tap in it. */
+rn_value *rn_tf_unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window,
+                       rn_value *filler);
 
 /* ---- indexing.c ---- */
 

@@ -60,7 +60,7 @@ static rn_value *lower_max_pool_with_argmax(rn_builder *b, const rn_tfl_node *n)
     rn_value *x = n->in[0], *largest = lower_max_pool(b, n);
     rn_window window = rn_tfl_pool_window(b, n, &x->shape);
     for (int axis = 2; axis >= 1; axis--)
-        x = rn_tfl_unfold(b, x, axis, &window.axes[axis - 1], rn_scalar(b, x->type, -INFINITY));
+        x = rn_tf_unfold(b, x, axis, &window.axes[axis - 1], rn_scalar(b, x->type, -INFINITY));
     rn_shape shape = largest->shape;
     rn_push_dim(b, &shape, rn_window_taps(&window));
     x = rn_reshape(b, rn_transpose(b, x, (const int[]){0, 1, 3, 5, 2, 4}), shape);

@@ -4,11 +4,9 @@
 #include <inttypes.h>
 
 #include "ops/copy.h"
-#include "ops/gather.h"
-#include "ops/iota.h"
-#include "ops/map.h"
 #include "ops/pad.h"
 #include "ops/reshape.h"
+#include "ops/window.h"
 
 enum { PADDING_SAME, PADDING_VALID, MAX_AXES = 3 };
 
@@ -65,15 +63,4 @@ rn_value *rn_tfl_dilate(rn_builder *b, rn_value *x, int axis, int64_t dilation, 
                         filler);
     int64_t extent = rn_max_i64(shape.dims[axis] - (dilation - 1), 0);
     return rn_slice(b, rn_reshape(b, x, shape), axis, 0, extent);
-}
-
-rn_value *rn_tfl_unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window,
-                        rn_value *filler)
-{
-    rn_value *starts = rn_iota(b, RN_I32, rn_window_outputs(window, rn_dim(x, axis)));
-    starts = rn_with_scalar(b, RN_EXPR_MUL, rn_along_axis(b, starts, 0, 2), (double)window->stride);
-    rn_value *taps =
-        rn_with_scalar(b, RN_EXPR_MUL, rn_iota(b, RN_I32, window->size), (double)window->dilation);
-    x = rn_tfl_pad_axis(b, x, axis, window->before, window->after, filler);
-    return rn_gather(b, x, rn_add(b, starts, taps), axis, 0);
 }

@@ -22,8 +22,4 @@ rn_value *rn_tfl_pad_axis(rn_builder *b, rn_value *x, int axis, int64_t before, 
 /* Puts dilation - 1 fillers between neighbours. */
 rn_value *rn_tfl_dilate(rn_builder *b, rn_value *x, int axis, int64_t dilation, rn_value *filler);
 
-/* Replaces the axis by two: the window, and the tap in it. */
-rn_value *rn_tfl_unfold(rn_builder *b, rn_value *x, int axis, const rn_window_axis *window,
-                        rn_value *filler);
-
 #endif

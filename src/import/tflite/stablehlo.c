@@ -103,7 +103,7 @@ static rn_value *lower_reduce_window(rn_builder *b, const rn_tfl_node *n)
         rn_window_check(b, &window);
         if (sizes[i] == 1 && strides[i] == 1)
             continue;
-        x = rn_reduce(b, rn_tfl_unfold(b, x, i, window.axes, start), combine->reduction,
+        x = rn_reduce(b, rn_tf_unfold(b, x, i, window.axes, start), combine->reduction,
                       rn_axis(i + 1));
         x = rn_squeeze(b, x, rn_axis(i + 1));
     }
