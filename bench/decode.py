@@ -3,8 +3,8 @@
     python bench/decode.py [FOLDER] [--threads N]... [--prompt N] [--tokens N] [--json FILE]
 
 A FOLDER is an export by onnxruntime-genai's model builder. Without one, SmolLM2-135M-Instruct is
-exported at 4 bits to a cache folder. Both engines take the same prompt and then the same tokens, one
-a step, with their caches updated in place: ONNX Runtime's through bound buffers that past and
+exported at 4 bits to a cache folder. Both engines take the same prompt and then the same tokens,
+one a step, with their caches updated in place: ONNX Runtime's through bound buffers that past and
 present share, as onnxruntime-genai does it. Logits are compared first. The process is pinned to as
 many cores as there are threads, the engines take turns, and times are medians. The exit status is 1
 if the logits disagree or runnel decodes more slowly.
@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -24,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from cpu import SPIN_SECONDS, describe_processor, pin
+from cpu import SPIN_SECONDS, apart
 from numpy.typing import NDArray
 
 import runnel
@@ -194,14 +193,12 @@ def main() -> int:
     arguments = parser.parse_args()
     folder = arguments.folder or exported()
 
-    print(describe_processor())
+    print(next(d["description"] for d in runnel.devices() if d["name"] == "cpu"))
     columns = ("prompt ms", "peer", "token ms", "peer", "speed-up")
     print(f"{'threads':>7}{'error':>9}" + "".join(f"{column:>11}" for column in columns))
-    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
     results: list[Result] = []
     for threads in arguments.threads or [1, 2]:
-        pin(cores[-threads:])
-        r = measure(folder, threads, arguments.prompt, arguments.tokens)
+        r = apart(threads, measure, folder, threads, arguments.prompt, arguments.tokens)
         results.append(r)
         times = (r.prompt_ms, r.peer_prompt_ms, r.token_ms, r.peer_token_ms)
         figures = "".join(f"{ms:11.2f}" for ms in times) + f"{r.peer_token_ms / r.token_ms:10.2f}x"

@@ -120,21 +120,12 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
     return sum;
 }
 
-#ifdef __ARM_FEATURE_DOTPROD
-INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+/* Without sdot each lane is two int16. The rows of a tile share the first shuffle, and its vectors
+ * the second. */
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot)
 {
-    return vdotq_s32(dots, (int8x16_t)nibbles, (int8x16_t)vi_splat(word));
-}
-
-INLINE vi vi_total_nibble_dots(vi dots)
-{
-    return dots;
-}
-#else
-/* Each lane is two int16. The rows of a tile share the first shuffle, and its vectors the second.
- */
-INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
-{
+    if (sdot)
+        return vi_add_products(dots, word, nibbles, RN_WORDS_BYTES);
     const uint8x16_t evens_first = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
     int8x16_t codes = vqtbl1q_s8((int8x16_t)nibbles, evens_first);
     int8x16_t bytes = vqtbl1q_s8((int8x16_t)vi_splat(word), evens_first);
@@ -142,11 +133,10 @@ INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
                              codes, bytes);
 }
 
-INLINE vi vi_total_nibble_dots(vi dots)
+INLINE vi vi_total_nibble_dots(vi dots, bool sdot)
 {
-    return vpaddlq_s16((int16x8_t)dots);
+    return sdot ? dots : (vi)vpaddlq_s16((int16x8_t)dots);
 }
-#endif
 
 INLINE vf vf_add_halves(vi pairs)
 {
@@ -228,6 +218,18 @@ INLINE void vi_transpose(vi rows[LANES])
 
 DEFINE_GEMM(BYTES)
 DEFINE_GEMM(HALVES)
+STRIP_MULTIPLIERS(u4_dots, RN_U4, ROWS_FOR_DOTS)
+STRIP_MULTIPLIERS(u8_dots, RN_U8, ROWS_FOR_DOTS)
+
+static void strip_dot_product(const rn_strip_job *job)
+{
+    if (!job->weights->int8)
+        strip_product(job);
+    else if (job->weights->type == RN_U4)
+        multiply_strips(job, BOTH_HEIGHTS(u4_dots));
+    else
+        multiply_strips(job, BOTH_HEIGHTS(u8_dots));
+}
 
 void rn_neon_add_dot_kernels(rn_cpu_kernels *kernels)
 {
@@ -235,6 +237,7 @@ void rn_neon_add_dot_kernels(rn_cpu_kernels *kernels)
     kernels->row_bytes = RN_I8;
     kernels->gemm[RN_WORDS_BYTES] = gemm_BYTES;
     kernels->gemm[RN_WORDS_HALVES] = gemm_HALVES;
+    kernels->strip_product = strip_dot_product;
 }
 
 #endif

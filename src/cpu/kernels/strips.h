@@ -109,11 +109,15 @@ static void strip_prepare(const rn_strip_weights *w, const float *row, size_t le
 
 /* ---- Products ---- */
 
-/* One strip times `count` rows. That and `type` are constants. */
+/* What rows hold. The last is bytes too, for a processor with the instructions of neondot. */
+typedef enum { ROWS_OF_FLOATS, ROWS_OF_BYTES, ROWS_FOR_DOTS } strip_rows;
+
+/* One strip times `count` rows. All but `rows` are constants. */
 typedef struct {
     const char *rows[RN_STRIP_ROWS];
     int count;
     rn_type type;
+    strip_rows kind;
 } strip_tile;
 
 #define FOR_EACH_SUM(t, i) UNROLLED for (int i = 0; i < (t)->count * RN_STRIP_VECTORS; i++)
@@ -184,11 +188,12 @@ INLINE void sum_nibbles(const strip_tile *t, const char *words, size_t offset, s
                 int quad = i / t->count, r = i % t->count;
                 vi *dot = &dots[r * RN_STRIP_VECTORS + v];
                 *dot = vi_add_nibble_dots(*dot, (vi)(word >> (shift + 4 * quad) & 0x0f0f0f0f),
-                                          load_word(t->rows[r] + offset + quad * RN_WORD));
+                                          load_word(t->rows[r] + offset + quad * RN_WORD),
+                                          t->kind == ROWS_FOR_DOTS);
             }
         }
     }
-    FOR_EACH_SUM(t, i) out[i] = vi_total_nibble_dots(dots[i]);
+    FOR_EACH_SUM(t, i) out[i] = vi_total_nibble_dots(dots[i], t->kind == ROWS_FOR_DOTS);
 }
 
 INLINE void sum_bytes(const strip_tile *t, const char *words, size_t offset, size_t group, vf *out)
@@ -204,8 +209,9 @@ INLINE void sum_bytes(const strip_tile *t, const char *words, size_t offset, siz
 #endif
 
 INLINE void multiply_codes(const strip_tile *t, const rn_strip_weights *shared, size_t strip,
-                           bool int8, vf *totals)
+                           vf *totals)
 {
+    const bool int8 = t->kind != ROWS_OF_FLOATS;
     const rn_strip_weights w = *shared;
     const size_t groups = w.depth / w.group;
     const size_t group_bytes = w.group * STRIP_COLUMNS / (t->type == RN_U8 ? 1 : 2);
@@ -264,49 +270,31 @@ typedef void strip_multiplier(const rn_strip_weights *w, size_t strip, const cha
                               vi *out);
 
 INLINE void multiply_strip(const rn_strip_weights *w, size_t strip, const char *const *rows,
-                           vi *out, int count, rn_type type, bool int8)
+                           vi *out, int count, rn_type type, strip_rows kind)
 {
-    const strip_tile t = {{rows[0], rows[1], rows[2], rows[3]}, count, type};
+    const strip_tile t = {{rows[0], rows[1], rows[2], rows[3]}, count, type, kind};
     vf sums[STRIP_SUMS] = {0};
     if (type == RN_U4 || type == RN_U8)
-        multiply_codes(&t, w, strip, int8, sums);
+        multiply_codes(&t, w, strip, sums);
     else
         multiply_halves(&t, w, strip, sums);
     FOR_EACH_SUM(&t, i) out[i] = (vi)sums[i];
 }
 
-#define STRIP_MULTIPLIER(name, count, type, int8)                                               \
+#define STRIP_MULTIPLIER(name, count, type, kind)                                               \
     static void name(const rn_strip_weights *w, size_t strip, const char *const *rows, vi *out) \
     {                                                                                           \
-        multiply_strip(w, strip, rows, out, count, type, int8);                                 \
+        multiply_strip(w, strip, rows, out, count, type, kind);                                 \
     }
-#define STRIP_MULTIPLIERS(name, type, int8)     \
-    STRIP_MULTIPLIER(name##_row, 1, type, int8) \
-    STRIP_MULTIPLIER(name##_rows, RN_STRIP_ROWS, type, int8)
+#define STRIP_MULTIPLIERS(name, type, kind)     \
+    STRIP_MULTIPLIER(name##_row, 1, type, kind) \
+    STRIP_MULTIPLIER(name##_rows, RN_STRIP_ROWS, type, kind)
 
-STRIP_MULTIPLIERS(f16, RN_F16, false)
-STRIP_MULTIPLIERS(bf16, RN_BF16, false)
-STRIP_MULTIPLIERS(u4, RN_U4, false)
-STRIP_MULTIPLIERS(u8, RN_U8, false)
-STRIP_MULTIPLIERS(u4_int8, RN_U4, true)
-STRIP_MULTIPLIERS(u8_int8, RN_U8, true)
+/* Plain kernels take one row at a time. */
+#define BOTH_HEIGHTS(name) name##_row, FAVOUR_SPEED ? name##_rows : NULL
 
-static strip_multiplier *find_multiplier(const rn_strip_weights *w, bool lone)
-{
-    const bool several = FAVOUR_SPEED && !lone, int8 = FAVOUR_SPEED && w->int8;
-    switch (w->type) {
-    case RN_F16:
-        return several ? f16_rows : f16_row;
-    case RN_BF16:
-        return several ? bf16_rows : bf16_row;
-    case RN_U4:
-        return int8 ? (several ? u4_int8_rows : u4_int8_row) : several ? u4_rows : u4_row;
-    default:
-        return int8 ? (several ? u8_int8_rows : u8_int8_row) : several ? u8_rows : u8_row;
-    }
-}
-
-static void strip_product(const rn_strip_job *job)
+static __attribute__((noinline)) void
+multiply_strips(const rn_strip_job *job, strip_multiplier *lone, strip_multiplier *several)
 {
     const rn_strip_weights *w = job->weights;
     const size_t row_bytes = w->scales ? rn_strip_row_bytes(w) : w->depth * sizeof(float);
@@ -317,12 +305,37 @@ static void strip_product(const rn_strip_job *job)
             for (size_t r = 0; r < RN_STRIP_ROWS; r++)
                 rows[r] = (const char *)job->rows + (row + least(r, count - 1)) * row_bytes;
             vi sums[STRIP_SUMS];
-            find_multiplier(w, count == 1)(w, (job->first_column + column) / STRIP_COLUMNS, rows,
-                                           sums);
+            (count == 1 ? lone : several)(w, (job->first_column + column) / STRIP_COLUMNS, rows,
+                                          sums);
             sink_edge(&job->sink, &(tile){sums, (int)count, RN_STRIP_VECTORS, row, column},
                       job->columns - column);
         }
     }
+}
+
+STRIP_MULTIPLIERS(f16, RN_F16, ROWS_OF_FLOATS)
+STRIP_MULTIPLIERS(bf16, RN_BF16, ROWS_OF_FLOATS)
+STRIP_MULTIPLIERS(u4, RN_U4, ROWS_OF_FLOATS)
+STRIP_MULTIPLIERS(u8, RN_U8, ROWS_OF_FLOATS)
+STRIP_MULTIPLIERS(u4_bytes, RN_U4, ROWS_OF_BYTES)
+STRIP_MULTIPLIERS(u8_bytes, RN_U8, ROWS_OF_BYTES)
+
+static void strip_product(const rn_strip_job *job)
+{
+    const rn_type type = job->weights->type;
+    const bool int8 = FAVOUR_SPEED && job->weights->int8;
+    if (type == RN_F16)
+        multiply_strips(job, BOTH_HEIGHTS(f16));
+    else if (type == RN_BF16)
+        multiply_strips(job, BOTH_HEIGHTS(bf16));
+    else if (int8 && type == RN_U4)
+        multiply_strips(job, BOTH_HEIGHTS(u4_bytes));
+    else if (int8)
+        multiply_strips(job, BOTH_HEIGHTS(u8_bytes));
+    else if (type == RN_U4)
+        multiply_strips(job, BOTH_HEIGHTS(u4));
+    else
+        multiply_strips(job, BOTH_HEIGHTS(u8));
 }
 
 /* ---- Panels ---- */

@@ -66,9 +66,10 @@ INLINE vf vf_add_halves(vi pairs); /* the two of each lane */
 #if FAVOUR_SPEED
 /* Adds the products of a word's four int8 with each lane's four bytes, which are below 16. The sums
  * have a form of the set's own, start as zeros, and hold eight calls. The second makes them int32.
+ * `sdot` allows Arm's instruction of that name.
  */
-INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word);
-INLINE vi vi_total_nibble_dots(vi dots);
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot);
+INLINE vi vi_total_nibble_dots(vi dots, bool sdot);
 #endif
 
 INLINE vf vf_splat(float x)

@@ -95,14 +95,16 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
 }
 
 /* Each lane is two int16. */
-INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot)
 {
+    (void)sdot;
     return (vi)_mm256_add_epi16((__m256i)dots,
                                 _mm256_maddubs_epi16((__m256i)nibbles, (__m256i)vi_splat(word)));
 }
 
-INLINE vi vi_total_nibble_dots(vi dots)
+INLINE vi vi_total_nibble_dots(vi dots, bool sdot)
 {
+    (void)sdot;
     return (vi)_mm256_madd_epi16((__m256i)dots, _mm256_set1_epi16(1));
 }
 

@@ -98,14 +98,16 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
     return sum;
 }
 
-INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word)
+INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot)
 {
+    (void)sdot;
     __asm__("vpdpbusd %1, %2, %0" : "+v"(dots) : "v"(vi_splat(word)), "v"(nibbles));
     return dots;
 }
 
-INLINE vi vi_total_nibble_dots(vi dots)
+INLINE vi vi_total_nibble_dots(vi dots, bool sdot)
 {
+    (void)sdot;
     return dots;
 }
 
