@@ -133,7 +133,7 @@ static rn_status describe_device(rn_cpu_device *device)
                               named ? named : best,
                               rn_find_caches()};
     int cores = rn_usable_cores();
-    device->base.flops_per_second = 8e9 * device->kernels->lanes * cores;
+    device->base.flops_per_second = 8e9 * device->kernels->lanes; /* of one thread */
     snprintf(device->base.description, sizeof device->base.description, "%d core%s, %s kernels",
              cores, cores == 1 ? "" : "s", device->kernels->name);
     return RN_OK;
