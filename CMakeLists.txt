@@ -10,6 +10,7 @@ option(RUNNEL_TESTS "Build the C tests, which need cmocka" OFF)
 option(RUNNEL_PYTHON_MODULE "Build the Python extension" ${RUNNEL_TESTS})
 option(RUNNEL_WITH_CPU "Include the fast CPU kernels; the reference kernels are always there" ON)
 option(RUNNEL_WITH_CUDA "Include the CUDA driver" ON)
+option(RUNNEL_WITH_METAL "Include the Metal driver" ON)
 option(RUNNEL_WITH_OPENCL "Include the OpenCL driver" ON)
 
 # Each format has a switch, RUNNEL_WITH_<NAME>, and an importer in src/import/<name>.

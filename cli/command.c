@@ -23,7 +23,7 @@ typedef struct {
 
 static const flag flags[] = {
     {"device", 'd', TAKES_MODEL, TEXT, FIELD(device), "NAME",
-     "cpu, cuda[:N], opencl[:N], reference, or auto (the default)"},
+     "cpu, cuda[:N], metal[:N], opencl[:N], reference, or auto (the default)"},
     {"output", 'o', TAKES_RESULT, TEXT, FIELD(output), "FILE.npz", "save the outputs"},
     {"labels", 0, TAKES_RESULT, TEXT, FIELD(labels), "FILE",
      "the names of the classes, one a line; the default is the model's own"},

@@ -91,7 +91,7 @@ RN_API size_t rn_type_size(rn_type type);
 
 typedef enum rn_memory {
     RN_MEMORY_HOST = 0,  /* `handle` is a pointer */
-    RN_MEMORY_DEVICE = 1 /* `handle` is a buffer of the device in use: a CUdeviceptr or a cl_mem */
+    RN_MEMORY_DEVICE = 1 /* `handle` is the device's CUdeviceptr, cl_mem or shared MTLBuffer */
 } rn_memory;
 
 /* Describes memory and owns none of it. Start from RN_TENSOR_INIT. */
@@ -159,8 +159,8 @@ RN_API const rn_device_info *rn_device_list_at(const rn_device_list *list, size_
 
 RN_API void rn_device_list_free(rn_device_list *list);
 
-/* `name` is "cpu", "cuda[:N]", "opencl[:N]", "reference", or "auto" (NULL too), which lets each
- * session choose. */
+/* `name` is "cpu", "cuda[:N]", "metal[:N]", "opencl[:N]", "reference", or "auto" (NULL too), which
+ * lets each session choose. */
 RN_API rn_status rn_device_open(const char *name, const rn_options *options, rn_device **out);
 
 /* Opens an OpenCL device on the application's own in-order queue: `id` is a cl_device_id and

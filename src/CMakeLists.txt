@@ -32,8 +32,9 @@ endif()
 
 optional_part(CPU "cpu/")
 optional_part(CUDA "gpu/cuda/")
+optional_part(METAL "gpu/metal/")
 optional_part(OPENCL "gpu/opencl/")
-if(NOT RUNNEL_WITH_CUDA AND NOT RUNNEL_WITH_OPENCL)
+if(NOT RUNNEL_WITH_CUDA AND NOT RUNNEL_WITH_METAL AND NOT RUNNEL_WITH_OPENCL)
   list(FILTER sources EXCLUDE REGEX "^gpu/")
 endif()
 
@@ -48,7 +49,7 @@ set_source_files_properties(base/half.c graph/convert.c ops/evaluate.c
 
 # A back end adds its own compile options and generated sources.
 include(cpu/build.cmake)
-if(RUNNEL_WITH_CUDA OR RUNNEL_WITH_OPENCL)
+if(RUNNEL_WITH_CUDA OR RUNNEL_WITH_METAL OR RUNNEL_WITH_OPENCL)
   include(gpu/build.cmake)
 endif()
 

@@ -16,10 +16,8 @@ static const struct {
     const rn_device_kind *kind;
     bool is_gpu; /* such a kind may have several devices */
 } kinds[] = {
-    {&rn_cpu_kind, false},
-    {&rn_cuda_kind, true},
-    {&rn_opencl_kind, true},
-    {&rn_reference_kind, false},
+    {&rn_cpu_kind, false},   {&rn_cuda_kind, true},       {&rn_metal_kind, true},
+    {&rn_opencl_kind, true}, {&rn_reference_kind, false},
 };
 
 struct rn_device_list {

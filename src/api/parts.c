@@ -73,6 +73,10 @@ ABSENT_KIND(rn_cpu_kind, "cpu", "RUNNEL_WITH_CPU");
 ABSENT_KIND(rn_cuda_kind, "cuda", "RUNNEL_WITH_CUDA");
 #endif
 
+#if !RN_WITH_METAL
+ABSENT_KIND(rn_metal_kind, "metal", "RUNNEL_WITH_METAL");
+#endif
+
 #if !RN_WITH_OPENCL
 ABSENT_KIND(rn_opencl_kind, "opencl", "RUNNEL_WITH_OPENCL");
 

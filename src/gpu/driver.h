@@ -22,6 +22,7 @@ typedef struct {
     int max_group_size; /* a power of two; a kernel's own limit may be lower */
     int local_bytes;    /* that a group can share; at least 32 for each of its threads */
     int vector_accumulators; /* four-wide sums that a thread can keep in registers */
+    int subgroup_size;   /* of neighbouring threads that the prelude's shuffle_xor spans, or 0 */
     bool emulated_local; /* local memory is no faster than global, so staging through it loses */
     bool byte_dots;      /* the prelude's dot_bytes is about one instruction */
     bool int64;
@@ -91,7 +92,7 @@ struct rn_driver {
     rn_status (*wait)(rn_gpu_queue *queue);
 
     /* Builds the kernel `name`. Unless `binary` is NULL, adds to it what `load` takes, if the API
-     * offers that. A failure carries the compiler's log. */
+     * offers that; if not, `load` is NULL. A failure carries the compiler's log. */
     rn_status (*compile)(rn_gpu *gpu, const char *source, const char *name, rn_text *binary,
                          rn_gpu_kernel **out);
     rn_status (*load)(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_kernel **out);

@@ -86,6 +86,8 @@ static void print_source(const rn_gpu *gpu, const rn_program *program, rn_text *
                    gpu->caps.exact_division);
     rn_text_printf(source, "#define KERNEL_NAME %s\n#define GROUP_SIZE %d\n", program->name,
                    program->group_size);
+    if (gpu->caps.subgroup_size)
+        rn_text_printf(source, "#define SUBGROUP_SIZE %d\n", gpu->caps.subgroup_size);
     if (program->team_size)
         rn_text_printf(source, "#define TEAM_SIZE %d\n", program->team_size);
     rn_text_add(source, rn_text_string(&program->generated));
@@ -104,7 +106,7 @@ static bool load_cached(rn_gpu *gpu, rn_program *program, rn_hash key)
 static rn_status load_or_compile(build_job *job, rn_program *program, const char *source)
 {
     rn_gpu *gpu = job->gpu;
-    bool cached = gpu->cache_folder.length > 0;
+    bool cached = gpu->cache_folder.length > 0 && gpu->driver->load;
     rn_hash key = gpu->compiler;
     rn_hash_add_string(&key, source);
     if (cached && load_cached(gpu, program, key))

@@ -15,6 +15,8 @@
  *                                 + - * take a vector, or on the right a scalar of the same type
  *     exact_add, _sub, _mul       rounded once, never fused
  *     quick_exp, _reciprocal      good to a few parts in a million
+ *     shuffle_xor(scalar, mask)   only where SUBGROUP_SIZE is defined: the scalar of the thread
+ *                                 LOCAL_ID ^ mask. All threads of the subgroup must call it
  *
  * A launch may start while those before it still run. Until WAIT_FOR_INPUTS() a kernel may read
  * constants, and touch no other operand. Every thread must pass it before it returns: a kernel that
@@ -93,6 +95,10 @@ typedef struct {
 /* Makes the run fail. The kernel must still stay inside its operands. */
 #define REPORT_BAD_INDEX() STORE(fault, 0, 1)
 
+/* Whether an operand's 16 bytes of alignment are too few for a vector, as for the built-in long4.
+ */
+#define UNDER_ALIGNED(storage) (__alignof__(storage##x4) > 16)
+
 #define ACCESS(storage, value)                                                \
     FUNCTION value load_##storage(GLOBAL const storage *p, int i)             \
     {                                                                         \
@@ -104,12 +110,18 @@ typedef struct {
     }                                                                         \
     FUNCTION value##x4 load4_##storage(GLOBAL const storage *p, int i)        \
     {                                                                         \
+        if (UNDER_ALIGNED(storage))                                           \
+            return VECTOR(value, p[i], p[i + 1], p[i + 2], p[i + 3]);         \
         storage##x4 stored = *(GLOBAL const storage##x4 *)(p + i);            \
         return CONVERT4(value, stored);                                       \
     }                                                                         \
     FUNCTION void store4_##storage(GLOBAL storage *p, int i, value##x4 given) \
     {                                                                         \
-        *(GLOBAL storage##x4 *)(p + i) = CONVERT4(storage, given);            \
+        if (UNDER_ALIGNED(storage))                                           \
+            for (int lane = 0; lane < 4; lane++)                              \
+                p[i + lane] = (storage)LANE(given, lane);                     \
+        else                                                                  \
+            *(GLOBAL storage##x4 *)(p + i) = CONVERT4(storage, given);        \
     }
 
 ACCESS(f32, f32)

@@ -3,6 +3,9 @@
 #include <metal_stdlib>
 using namespace metal;
 
+/* The default would also fuse across statements, and so across the exact operations below. */
+#pragma METAL fp contract(on)
+
 typedef float f32;
 typedef char i8;
 typedef uchar u8;
@@ -77,7 +80,26 @@ EXACT_OPERATION(exact_mul, *)
 #define load4_f16(p, i) float4(*(device const half4 *)((p) + (i)))
 #define store4_f16(p, i, value) (*(device half4 *)((p) + (i)) = half4(value))
 
-/* The language lacks the functions below. */
+/* SIMD-groups exchange no 64-bit types. */
+template <typename T> FUNCTION T shuffle_xor(T value, int mask)
+{
+    return simd_shuffle_xor(value, (ushort)mask);
+}
+
+FUNCTION ulong shuffle_xor(ulong value, int mask)
+{
+    return as_type<ulong>(shuffle_xor(as_type<uint2>(value), mask));
+}
+
+FUNCTION long shuffle_xor(long value, int mask)
+{
+    return (long)shuffle_xor((ulong)value, mask);
+}
+
+/* The language lacks the functions below. Their own names cannot clash if it gains them. */
+#define log1p own_log1p
+#define expm1 own_expm1
+#define erf own_erf
 
 /* Dividing by the error that rounding 1 + a made cancels it. */
 FUNCTION float log1p(float a)
