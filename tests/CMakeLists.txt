@@ -11,6 +11,9 @@ target_compile_definitions(test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOU
 add_dependencies(test_support runnel_objects) # for the generated headers
 target_link_libraries(test_support PUBLIC runnel_static m ${CMOCKA_LIBRARIES})
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
+set(compile_metal "'${Python_EXECUTABLE}' -IS '${CMAKE_CURRENT_SOURCE_DIR}/metal_double/compile.py'")
+
 add_library(driver_leaks OBJECT driver_leaks.c)
 
 find_library(OPENCL_LOADER NAMES OpenCL libOpenCL.so.1 REQUIRED)
@@ -25,6 +28,19 @@ target_include_directories(cuda_simulator PRIVATE ../src ../include)
 target_compile_definitions(cuda_simulator PRIVATE SIMULATOR_SOURCES="")
 target_compile_options(cuda_simulator PRIVATE -w)
 
+# A Mac has the real thing. The double keeps the kernels that it compiles in metal_kernels/.
+if(NOT APPLE)
+  add_library(metal_double SHARED metal_double/commands.c metal_double/device.c
+              metal_double/runtime.c cuda_simulator/threads.c)
+  set_target_properties(metal_double PROPERTIES C_VISIBILITY_PRESET default)
+  target_include_directories(metal_double PRIVATE cuda_simulator)
+  target_compile_options(metal_double PRIVATE -Wno-unused-parameter -Wno-missing-prototypes)
+  target_compile_definitions(metal_double PRIVATE COMPILE_METAL="${compile_metal}"
+    KERNEL_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/metal_kernels" DOUBLE="$<TARGET_FILE:metal_double>")
+  target_link_libraries(metal_double PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(metal_double PRIVATE LINKER:-Bsymbolic)
+endif()
+
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})
@@ -32,6 +48,7 @@ foreach(program ${programs})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+target_compile_definitions(test_gpu_dialect PRIVATE COMPILE_METAL="${compile_metal}")
 target_link_libraries(test_opencl_sharing PRIVATE opencl_stand_in)
 target_compile_definitions(test_opencl_sharing PRIVATE STAND_IN="$<TARGET_FILE:opencl_stand_in>")
 target_link_options(test_allocation PRIVATE

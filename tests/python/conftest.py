@@ -2,6 +2,7 @@
 
 import os
 
+import metal_double
 import pytest
 
 import runnel
@@ -26,6 +27,20 @@ def pytest_configure(config):
     os.environ.setdefault("RUNNEL_CACHE_DIR", str(config.rootpath / "build" / "test-cache"))
 
 
+@pytest.fixture(autouse=True)
+def metal_on_its_double(request, monkeypatch):
+    """Without a Mac, a test that is marked for the double or given `--device metal` finds it as
+    "metal", and fails if the driver breaks one of its rules or leaks."""
+    asked = any(name.startswith("metal") for name in request.config.getoption("device") or [])
+    if not (request.node.get_closest_marker("metal_double") or asked) or not metal_double.IS_BUILT:
+        yield
+        return
+    metal_double.close_devices()
+    monkeypatch.setenv("RUNNEL_METAL_LIBRARY", str(metal_double.PATH))
+    yield
+    assert metal_double.report() == ""
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `gpu` runs once for each device that is not the host, by its name. One that
     takes `each_device` runs on the devices asked for, or else on the host's two. One that takes
@@ -42,9 +57,12 @@ def pytest_generate_tests(metafunc):
         if asked
         else {d["name"]: d["problem"] for d in runnel.devices(missing=True)}
     )
+    on_double = metal_double.IS_BUILT and problems.get("metal") and problems.pop("metal")
     gpus = [
         pytest.param(name, marks=[pytest.mark.skip(reason=problem)] if problem else [])
         for name, problem in problems.items()
         if name not in ("cpu", "reference")
     ]
+    if on_double:
+        gpus.append(pytest.param("metal", marks=[pytest.mark.slow, pytest.mark.metal_double]))
     metafunc.parametrize("gpu", gpus)

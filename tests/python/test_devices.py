@@ -92,6 +92,7 @@ def check_gpu(graph, device, runs, **options):
     if graph.same_on_all_devices:
         peer, graph.slack = "cpu", 0
     check(graph, [session], open_session(graph, peer).run, runs, half=bool(options))
+    return session
 
 
 def rounded_to_half(array):

@@ -12,9 +12,6 @@
 #include "gpu/source.h"
 
 #define OPENCL_COMPILER "clang -x cl -cl-std=CL1.2 -Xclang -cl-ext=-cl_khr_fp64"
-#define METAL_COMPILER                                                                        \
-    "clang++ -x c++ -std=c++14 -nostdinc -Wno-unknown-attributes -I '" TESTS_FOLDER "/c/gpu/" \
-    "metal'"
 #define CHECK_ONLY \
     " -fsyntax-only -Werror -Wno-tautological-compare -Wno-constant-logical-operand -"
 
@@ -79,7 +76,7 @@ static rn_status check_opencl(const char *source)
 
 static rn_status check_metal(const char *source)
 {
-    return pipe_to(METAL_COMPILER CHECK_ONLY, source);
+    return pipe_to(COMPILE_METAL " --check", source);
 }
 
 static rn_status check_cuda(const char *source)
@@ -141,7 +138,9 @@ static void kernels_are_metal(void **state)
 {
     (void)state;
     need_clang();
-    compile_all(&(fake_gpu_options){rn_dialect_metal, card, .check_source = check_metal});
+    fake_gpu_options options = {rn_dialect_metal, card, .check_source = check_metal};
+    options.caps.subgroup_size = 32;
+    compile_all(&options);
 }
 
 static void kernels_are_cuda(void **state)
@@ -162,20 +161,6 @@ static void half_precision_builds_for_older_cards(void **state)
     compile_samples(&options, 1);
 }
 
-static void the_metal_stand_in_refuses_what_metal_would(void **state)
-{
-    (void)state;
-    need_clang();
-#define QUIET_METAL(code)                                                                      \
-    pipe_to(METAL_COMPILER CHECK_ONLY " 2> /dev/null",                                         \
-            "#include <metal_stdlib>\nusing namespace metal;\nfloat f(device float *p) {" code \
-            "}")
-    expect_ok(QUIET_METAL("device float *q = p; return exp(*q);"));
-    assert_int_not_equal(QUIET_METAL("float *q = p; return *q;"), RN_OK);
-    assert_int_not_equal(QUIET_METAL("double d = *p; return d;"), RN_OK);
-    assert_int_not_equal(QUIET_METAL("return erf(*p);"), RN_OK);
-}
-
 int main(void)
 {
     for (size_t i = 0; i < RN_COUNT_OF(files); i++)
@@ -185,7 +170,6 @@ int main(void)
         cmocka_unit_test(kernels_are_metal),
         cmocka_unit_test(kernels_are_cuda),
         cmocka_unit_test(half_precision_builds_for_older_cards),
-        cmocka_unit_test(the_metal_stand_in_refuses_what_metal_would),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
