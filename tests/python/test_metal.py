@@ -19,6 +19,7 @@ from small_models import model, one_node, port
 from suite import compare
 from suite.graph import Graph
 from test_devices import check_gpu
+from test_gated_delta import check_layers
 from test_gpu_drivers import GATHER
 from test_gpu_drivers import model as parse
 
@@ -43,6 +44,10 @@ SAMPLES = {
     "depthwise": "depthwise_conv",
     "deconv": "deconv",
     "matmul": "matmul",
+    "matvec": "matrix_times_vector",
+    "packed_matvec": "packed_vector",
+    "packed_matmul": "packed_matmul",
+    "packed_gather": "packed_embedding",
     "pool": "average_pool",
     "resize": "resize",
     "reduce": "float_reduce",
@@ -114,6 +119,10 @@ def test_teams_within_and_across_simd_groups(dtype, length, fault, monkeypatch):
 def test_vectors_of_64_bit_integers_need_only_the_alignment_of_operands():
     """The double's buffers end at a page, so these start 16 bytes after a multiple of 32."""
     check(one_node("Neg", np.int64, [6]), {"x": np.arange(6, dtype=np.int64) << 33})
+
+
+def test_gated_delta_and_its_causal_conv():
+    check_layers("metal")
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@
  *                                 + - * take a vector, or on the right a scalar of the same type
  *     exact_add, _sub, _mul       rounded once, never fused
  *     quick_exp, _reciprocal      good to a few parts in a million
- *     shuffle_xor(scalar, mask)   only where SUBGROUP_SIZE is defined: the scalar of the thread
+ *     shuffle_xor(value, mask)    only where SUBGROUP_SIZE is defined: the value of the thread
  *                                 LOCAL_ID ^ mask. All threads of the subgroup must call it
  *
  * A launch may start while those before it still run. Until WAIT_FOR_INPUTS() a kernel may read
