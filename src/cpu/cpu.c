@@ -8,6 +8,7 @@
 #include "base/pool.h"
 #include "cpu/drivers.h"
 #include "cpu/formula.h"
+#include "ops/attention.h"
 #include "ops/causal_conv.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
@@ -41,6 +42,7 @@ static const struct {
     {&rn_op_pool, rn_cpu_pooling, true},
     {&rn_op_reduce, rn_cpu_reduce, true},
     {&rn_op_softmax, rn_cpu_softmax, true},
+    {&rn_op_attention, rn_cpu_attention, true},
     {&rn_op_norm, rn_cpu_norm, true},
     {&rn_op_recurrent, rn_cpu_recurrent, true},
     {&rn_op_gated_delta, rn_cpu_gated_delta, true},

@@ -220,6 +220,36 @@ typedef struct {
     bool silu;
 } rn_taps_job;
 
+/* Attention works on panels: two vectors with a query in each lane, and a row of those for each of
+ * a query's numbers. A panel has room for its rows rounded up to RN_MAX_LANES. This moves `count`
+ * separate rows to lanes or back, times a scale for each lane. On the way back, a scale of zero
+ * gives zeros whatever the panel holds. */
+typedef struct {
+    float *panel;
+    float *const *rows;
+    size_t count, columns;
+    const float *scales;
+} rn_panel_job;
+
+/* Takes a block of `count` keys into the running attention of a panel of queries, or of one, whose
+ * numbers are then plain vectors. `scores` has room for whole vectors. */
+typedef struct {
+    const float *queries; /* [width], already scaled */
+    size_t query_count;
+    const float *keys, *values;
+    ptrdiff_t key_pitch, value_pitch;
+    size_t count, width, value_width;
+    const float *bias; /* [count], or NULL */
+    bool bias_by_key;  /* all of a panel's queries share one */
+    float softcap;
+    int32_t first;               /* the number of the block's first key */
+    const int32_t *from, *until; /* of a panel: the keys that each query sees */
+    float *scores;               /* [count]; scratch */
+
+    /* So far: the largest score, the sum of exp(score - peak), and the values by those weights. */
+    float *peaks, *totals, *sums;
+} rn_attend_job;
+
 /* Pairs are indexed by whether the words are integers. An entry is NULL where it has no meaning or
  * no vector form. */
 typedef struct {
@@ -256,6 +286,9 @@ typedef struct {
 
     void (*softmax_rows)(const rn_lines_job *job), (*softmax_columns)(const rn_lines_job *job);
     void (*norm_rows)(const rn_lines_job *job), (*norm_columns)(const rn_lines_job *job);
+
+    void (*rows_to_panel)(const rn_panel_job *job), (*panel_to_rows)(const rn_panel_job *job);
+    void (*attend_lanes)(const rn_attend_job *job), (*attend_one)(const rn_attend_job *job);
 
     void (*lstm)(const rn_cell_job *job), (*gru)(const rn_cell_job *job);
     void (*rnn_tanh)(const rn_cell_job *job), (*rnn_relu)(const rn_cell_job *job);

@@ -1,5 +1,6 @@
 /* optimize.c: the order of the passes. */
 #include "ops/quantize.h"
+#include "passes/attention.h"
 #include "passes/rewrite.h"
 
 /* A change of layout may open the way for another, but seldom more than once. */
@@ -12,8 +13,13 @@ static const rn_rule *const simplifying[] = {
 
 /* Once a reshape is out of the way, a product may be able to absorb more. */
 static const rn_rule *const before_fusion[] = {
-    rn_movement_rules, rn_stride_rules, rn_quantization_rules,
-    rn_product_rules,  rn_fusion_rules, NULL,
+    rn_attention_rules,
+    rn_movement_rules,
+    rn_stride_rules,
+    rn_quantization_rules,
+    rn_product_rules,
+    rn_fusion_rules,
+    NULL,
 };
 
 static const rn_rule *const expanding[] = {
@@ -41,8 +47,12 @@ static void run_passes(rn_builder *b, void *context)
     job *j = context;
     rn_pass *pass = &j->pass;
     rn_join_causal_convs(pass);
+    if (!j->options->fuses_attention)
+        rn_spell_out_attention(b, j->options->storage);
     rn_rewrite(pass, simplifying);
     rn_fold_delta_inputs(pass);
+    if (j->options->fuses_attention && rn_fuse_attention(b))
+        rn_rewrite(pass, simplifying);
     for (int round = 0; round < MAX_LAYOUT_ROUNDS && rn_choose_layouts(pass); round++)
         rn_rewrite(pass, simplifying);
     rn_rewrite(pass, before_fusion);

@@ -13,6 +13,7 @@ typedef enum {
 
 typedef struct {
     rn_storage storage;
+    bool fuses_attention; /* wherever it can; else it is mostly spelled out */
 } rn_pass_options;
 
 /* No fused node has more inputs than this, so that any kernel can bind them all. */

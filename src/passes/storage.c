@@ -4,6 +4,7 @@
  * next, and what a layer reads. All else keeps its range and precision: the tail after the last
  * layer, masks, scores on their way to a softmax, and numbers that become positions or angles.
  * In a model that is declared in halves, those scores and numbers are widened. */
+#include "ops/attention.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
@@ -31,7 +32,7 @@ enum {
 static bool is_layer(const rn_node *node)
 {
     return node->op == &rn_op_conv || node->op == &rn_op_deconv || node->op == &rn_op_matmul ||
-           node->op == &rn_op_pool;
+           node->op == &rn_op_pool || node->op == &rn_op_attention;
 }
 
 /* Whether the node is one of those that lie between layers. */
@@ -86,6 +87,8 @@ static int marks_for_input(const rn_node *node, int i, int result)
 {
     if (rn_is_view(node))
         return reinterprets(node) ? PINNED : result;
+    if (node->op == &rn_op_attention && i >= RN_ATTENTION_BIAS)
+        return DELICATE;
     if (i < node->own_count && is_layer(node))
         return READ_BY_LAYER | LEADS_TO_LAYER;
     if ((i < node->own_count && node->op == &rn_op_softmax) ||

@@ -46,7 +46,8 @@ static rn_status optimize(rn_plan *plan)
     if (device->unoptimized)
         return RN_OK;
     bool halves = plan->engine->settings.half && device->storage == RN_STORE_AS_DECLARED;
-    return rn_optimize(&plan->graph, &(rn_pass_options){halves ? RN_STORE_HALF : device->storage});
+    return rn_optimize(&plan->graph, &(rn_pass_options){halves ? RN_STORE_HALF : device->storage,
+                                                        device->is_host});
 }
 
 static rn_status prepare(rn_planner *planner, rn_site *site)

@@ -2,6 +2,7 @@
 #ifndef RN_CPU_KERNELS_TABLE_H
 #define RN_CPU_KERNELS_TABLE_H
 
+#include "cpu/kernels/attend.h"
 #include "cpu/kernels/cells.h"
 #include "cpu/kernels/delta.h"
 #include "cpu/kernels/depthwise.h"
@@ -45,6 +46,10 @@ const rn_cpu_kernels ISA_TABLE = {
     .softmax_columns = softmax_columns,
     .norm_rows = norm_rows,
     .norm_columns = norm_columns,
+    .attend_lanes = attend_lanes,
+    .rows_to_panel = rows_to_panel,
+    .panel_to_rows = panel_to_rows,
+    .attend_one = attend_one,
     .lstm = lstm,
     .gru = gru,
     .rnn_tanh = rnn_tanh,

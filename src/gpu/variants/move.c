@@ -6,6 +6,7 @@
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
+#include "ops/overwrite.h"
 #include "ops/pad.h"
 #include "ops/scatter.h"
 
@@ -199,8 +200,38 @@ static rn_status plan_scatter(rn_draft *draft, const rn_node *node)
     return rn_launch_items(&launch, rn_ceil_div(rows, band) * inner);
 }
 
+static rn_status plan_overwrite(rn_draft *draft, const rn_node *node)
+{
+    enum { IDLE_SHARE = 8 }; /* of the device's threads, which mostly find nothing to copy */
+    const rn_overwrite_attrs *attrs = node->attrs;
+    rn_value *cache = node->in[0], *update = node->in[1], *starts = node->in[2];
+    int64_t outer = rn_shape_product(&cache->shape, 0, attrs->axis);
+    int64_t threads = rn_count(node->out[0]);
+    if (node->op->updated_input(node, 0) == 0)
+        threads = rn_min_i64(threads, rn_caps(draft)->busy_threads / IDLE_SHARE);
+    threads = rn_max_i64(rn_max_i64(threads, rn_count(update)), 1);
+
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "overwrite", rn_kernel_overwrite);
+    read_moved(&launch, node, "x", cache);
+    read_moved(&launch, node, "update", update);
+    rn_launch_read(&launch, "starts", starts);
+    write_moved(&launch, node);
+    rn_launch_fault(&launch);
+    rn_launch_extent(&launch, "OUTER", outer);
+    rn_launch_extent(&launch, "SHARING", outer / rn_count(starts));
+    rn_launch_extent(&launch, "INNER",
+                     rn_shape_product(&cache->shape, attrs->axis + 1, cache->shape.rank));
+    rn_launch_number(&launch, "KEPT", rn_dim(cache, attrs->axis));
+    rn_launch_number(&launch, "LENGTH", rn_dim(update, attrs->axis));
+    rn_launch_number(&launch, "EXTENT", attrs->extent);
+    rn_launch_number(&launch, "THREADS", threads);
+    return rn_launch_items(&launch, threads);
+}
+
 const rn_variant rn_portable_concat = {&rn_op_concat, NULL, plan_concat};
 const rn_variant rn_portable_copy = {&rn_op_copy, NULL, plan_copy};
 const rn_variant rn_portable_gather = {&rn_op_gather, NULL, plan_gather};
+const rn_variant rn_portable_overwrite = {&rn_op_overwrite, NULL, plan_overwrite};
 const rn_variant rn_portable_pad = {&rn_op_pad, NULL, plan_pad};
 const rn_variant rn_portable_scatter = {&rn_op_scatter, NULL, plan_scatter};

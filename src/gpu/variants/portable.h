@@ -14,7 +14,11 @@ extern const rn_variant rn_portable_causal_conv, rn_portable_gated_delta;
 /* matvec.c */
 extern const rn_variant rn_portable_matvec, rn_portable_packed_gather, rn_portable_packed_matmul;
 
+/* attention.c */
+extern const rn_variant rn_portable_attention;
+
 /* move.c */
+extern const rn_variant rn_portable_overwrite;
 extern const rn_variant rn_portable_concat, rn_portable_copy, rn_portable_gather, rn_portable_pad,
     rn_portable_scatter;
 

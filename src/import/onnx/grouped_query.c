@@ -1,16 +1,13 @@
 /* grouped_query.c: com.microsoft's GroupQueryAttention, which is a decoder's whole attention: norms
  * and rotation of queries and keys, the update of the cache, and the attention itself. */
-#include <math.h>
-
 #include "import/onnx/attention.h"
 #include "import/onnx/operators.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
-#include "ops/indexing.h"
 #include "ops/iota.h"
 #include "ops/map.h"
 #include "ops/norm.h"
-#include "ops/pad.h"
+#include "ops/overwrite.h"
 #include "ops/reshape.h"
 
 enum { BATCH, HEADS, TOKENS, WIDTH };
@@ -74,11 +71,27 @@ static rn_value *per_sequence(rn_builder *b, rn_value *numbers, const rn_value *
     return rn_reshape(b, rn_cast(b, numbers, RN_I32), RN_SHAPE(rn_dim(query, BATCH), 1, 1, 1));
 }
 
-static rn_value *pad_to(rn_builder *b, rn_value *x, int axis, int64_t extent)
+/* The positions that a cache of `kept` needs: as many as it has, if it has room to spare. */
+static int64_t cache_extent(rn_builder *b, rn_value *total, int64_t kept)
 {
-    rn_pad_attrs pad = {.mode = RN_PAD_CONSTANT};
-    pad.after[axis] = extent - rn_dim(x, axis);
-    return rn_pad(b, x, &pad, NULL);
+    /* Where the total is data, what is read must not change from one token to the next. */
+    rn_value *lacking =
+        rn_sub(b, rn_cast(b, total, RN_I64), rn_from_shape(rn_scalar_int(b, RN_I64, kept)));
+    return rn_check_sum(b, kept, rn_read_int(b, rn_with_scalar(b, RN_EXPR_MAX, lacking, 0)));
+}
+
+/* Writes the new keys and values into the caches. Returns whether those have room to spare. */
+static bool update_caches(rn_builder *b, rn_value *const *in, rn_value *starts, rn_value **out)
+{
+    out[KEY] = in[KEY];
+    out[VALUE] = in[VALUE];
+    if (!in[PAST_KEY])
+        return false;
+    rn_onnx_check_rank(b, in[PAST_KEY], "the past keys", 4, 4);
+    int64_t kept = rn_dim(in[PAST_KEY], TOKENS), extent = cache_extent(b, in[TOTAL_LENGTH], kept);
+    for (int i = KEY; i <= VALUE; i++)
+        out[i] = rn_overwrite(b, in[PAST_KEY + i - KEY], in[i], starts, TOKENS, extent);
+    return extent == kept;
 }
 
 static void lower_grouped_query(rn_builder *b, const rn_source_node *node, rn_value **in,
@@ -100,45 +113,22 @@ static void lower_grouped_query(rn_builder *b, const rn_source_node *node, rn_va
     if (rn_attr_int(b, node, "do_rotary", 0))
         rotate(b, node, in, places);
 
-    for (int i = KEY; i <= VALUE; i++) {
-        rn_value *past = in[PAST_KEY + i - KEY];
-        out[i] = in[i];
-        if (!past)
-            continue;
-        rn_onnx_check_rank(b, past, "the cache", 4, 4);
-        past = pad_to(b, past, TOKENS,
-                      rn_max_i64(rn_dim(past, TOKENS), rn_read_int(b, in[TOTAL_LENGTH])));
-        out[i] = rn_scatter_elements(b, past, rn_broadcast(b, places, in[i]->shape), in[i], TOKENS,
-                                     RN_SCATTER_REPLACE);
-    }
-
-    rn_value *until = lengths, *keys = rn_iota(b, RN_I32, rn_dim(out[KEY], TOKENS));
+    rn_attention_attrs attrs = rn_onnx_attention_attrs(b, node, in[QUERY]);
+    attrs.has_spare_keys = update_caches(b, in, starts, out);
+    rn_value *core[RN_ATTENTION_INPUTS] = {in[QUERY], out[KEY], out[VALUE]}, *until = lengths;
+    if (in[BIAS])
+        core[RN_ATTENTION_BIAS] = rn_onnx_score_bias(b, in[BIAS], rn_dim(out[KEY], TOKENS));
     if (rn_attr_int(b, node, "causal", 1))
         until = rn_min(b, rn_with_scalar(b, RN_EXPR_ADD, places, 1), lengths);
-    rn_value *visible = rn_less(b, keys, until);
-    int64_t window = rn_attr_int(b, node, "local_window_size", -1);
+    core[RN_ATTENTION_UNTIL] = until;
+    int64_t window = rn_min_i64(rn_attr_int(b, node, "local_window_size", -1), INT32_MAX);
     if (window >= 0)
-        visible = rn_binary(
-            b, RN_EXPR_AND, visible,
-            rn_binary(b, RN_EXPR_LE,
-                      rn_with_scalar(b, RN_EXPR_SUB, until, (double)rn_min_i64(window, INT32_MAX)),
-                      keys));
-    rn_value *bias = rn_scalar(b, RN_F32, 0);
-    if (in[BIAS]) {
-        rn_onnx_check_rank(b, in[BIAS], "the bias", 4, 4);
-        bias = pad_to(b, in[BIAS], WIDTH, rn_count(keys));
-    }
-    rn_onnx_attention a = {in[QUERY],
-                           out[KEY],
-                           out[VALUE],
-                           rn_onnx_keep_where(b, visible, bias, -INFINITY),
-                           rn_attr_float(b, node, "scale", 0),
-                           rn_attr_float(b, node, "softcap", 0),
-                           in[SINKS]};
-    if (!a.sinks && rn_attr_int(b, node, "smooth_softmax", 0) == 1)
-        a.sinks = rn_scalar(b, RN_F32, 0);
-    rn_value *steps[RN_ONNX_ATTENTION_STEPS];
-    out[0] = rn_onnx_merge_heads(b, rn_onnx_attend(b, &a, steps));
+        core[RN_ATTENTION_FROM] = rn_with_scalar(b, RN_EXPR_SUB, until, (double)window);
+
+    if (!in[SINKS] && rn_attr_int(b, node, "smooth_softmax", 0) == 1)
+        in[SINKS] = rn_scalar(b, RN_F32, 0);
+    out[0] = rn_onnx_merge_heads(b, in[SINKS] ? rn_spell_attention(b, core, &attrs, in[SINKS], NULL)
+                                              : rn_attention(b, core, &attrs));
 }
 
 const rn_onnx_op rn_onnx_grouped_query_ops[] = {

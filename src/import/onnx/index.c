@@ -7,6 +7,7 @@
 #include "ops/formulas.h"
 #include "ops/indexing.h"
 #include "ops/iota.h"
+#include "ops/overwrite.h"
 #include "ops/reshape.h"
 
 /* ---- Gathering ---- */
@@ -91,11 +92,16 @@ static void lower_tensor_scatter(rn_builder *b, const rn_source_node *node, rn_v
     rn_require(b, axis > 0, "cannot write along the batch axis");
     rn_onnx_check_rank(b, update, "the update", cache->shape.rank, cache->shape.rank);
 
+    if (!rn_attr_choice(b, node, "mode", modes)) {
+        rn_value *starts = in[2] ? in[2] : rn_scalar_int(b, RN_I64, 0);
+        out[0] = rn_overwrite(b, cache, update, starts, axis, rn_dim(cache, axis));
+        return;
+    }
+
     rn_value *positions = rn_axis_index(b, RN_I64, &update->shape, axis);
     if (in[2])
         positions = rn_add(b, positions, rn_along_axis(b, in[2], 0, update->shape.rank));
-    if (rn_attr_choice(b, node, "mode", modes))
-        positions = rn_floor_mod(b, positions, rn_onnx_extent(b, cache, axis));
+    positions = rn_floor_mod(b, positions, rn_onnx_extent(b, cache, axis));
     positions = rn_broadcast(b, positions, update->shape);
     out[0] = rn_scatter_elements(b, cache, positions, update, axis, RN_SCATTER_REPLACE);
 }

@@ -2,7 +2,6 @@
  * files. Each is taken apart again into standard operators, and passes fuse them their own way. */
 #include "import/onnx/operators.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "import/onnx/activation.h"
@@ -162,26 +161,24 @@ static rn_value *visible_keys(rn_builder *b, rn_value *mask, const rn_value *key
                      rn_binary(b, RN_EXPR_LE, rn_slice(b, bounds, 0, batch, batch), keys));
 }
 
-/* Adds `penalty` to the bias, which may be NULL, wherever `visible` does not hold. */
-static rn_value *penalise(rn_builder *b, rn_value *bias, rn_value *visible, double penalty)
-{
-    return add_optional(b, rn_onnx_keep_where(b, visible, rn_scalar(b, RN_F32, 0), penalty), bias);
-}
-
 /* `parts` are the queries, keys and values. */
 static rn_value *attend_heads(rn_builder *b, const rn_source_node *node, rn_value *const parts[3],
                               rn_value *mask, rn_value *bias)
 {
-    rn_onnx_attention a = {parts[0], parts[1], parts[2], bias, rn_attr_float(b, node, "scale", 0)};
-    if (mask)
-        a.bias = penalise(b, a.bias, visible_keys(b, mask, a.key),
-                          rn_attr_float(b, node, "mask_filter_value", -10000));
-    if (rn_attr_int(b, node, "unidirectional", 0)) {
-        rn_value *offset = rn_sub(b, rn_onnx_extent(b, a.key, 2), rn_onnx_extent(b, a.query, 2));
-        a.bias = penalise(b, a.bias, rn_onnx_band(b, a.query, a.key, offset, -1, 0), -INFINITY);
+    rn_value *query = parts[0], *key = parts[1], *in[RN_ATTENTION_INPUTS] = {query, key, parts[2]};
+    if (mask) {
+        double penalty = rn_attr_float(b, node, "mask_filter_value", -10000);
+        rn_value *visible = visible_keys(b, mask, key);
+        bias =
+            add_optional(b, rn_onnx_keep_where(b, visible, rn_scalar(b, RN_F32, 0), penalty), bias);
     }
-    rn_value *steps[RN_ONNX_ATTENTION_STEPS];
-    return rn_onnx_merge_heads(b, rn_onnx_attend(b, &a, steps));
+    in[RN_ATTENTION_BIAS] = bias ? rn_onnx_score_bias(b, bias, 0) : NULL;
+    if (rn_attr_int(b, node, "unidirectional", 0)) {
+        rn_value *offset = rn_sub(b, rn_onnx_extent(b, key, 2), rn_onnx_extent(b, query, 2));
+        in[RN_ATTENTION_UNTIL] = rn_onnx_key_bound(b, query, offset, 1);
+    }
+    rn_attention_attrs attrs = rn_onnx_attention_attrs(b, node, query);
+    return rn_onnx_merge_heads(b, rn_attention(b, in, &attrs));
 }
 
 /* `projected` holds the queries, keys and values side by side; `past` the keys above the values. */

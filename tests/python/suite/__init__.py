@@ -4,11 +4,22 @@ A case is a function that draws one model into a Graph. To cover something new, 
 module of its family: it then runs against ONNX Runtime and on every device.
 """
 
-from . import blocks, elementwise, graphs, integers, movement, reductions, sequences, windows
+from . import (
+    attention,
+    blocks,
+    elementwise,
+    graphs,
+    integers,
+    movement,
+    reductions,
+    sequences,
+    windows,
+)
 from .graph import CASES
 
 __all__ = [
     "CASES",
+    "attention",
     "blocks",
     "elementwise",
     "graphs",

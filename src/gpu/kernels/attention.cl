@@ -1,0 +1,92 @@
+/* attention.cl: a query's attention to one of SPLITS shares of the keys that it sees.
+ *
+ * A group is one team. It goes through its keys in blocks: each member scores one key, and then
+ * adds up its own columns of the values. It leaves the weighted sums, the largest score and the
+ * total weight in a row of `partials`, for attention_merge.cl. */
+
+#include "team.clh"
+
+#define COLUMNS ((VALUE_WIDTH + TEAM_SIZE - 1) / TEAM_SIZE)
+
+FUNCTION float product(PARAMETERS, int query, int key)
+{
+    f32x4 sums = SPLAT(f32, 0.0f);
+    for (int i = 0; i < WIDTH; i += 4)
+        sums = sums + LOAD_SOME(q, query * WIDTH + i, WIDTH - i, WIDTH % 4 == 0) *
+                          LOAD_SOME(k, key * WIDTH + i, WIDTH - i, WIDTH % 4 == 0);
+    float score = ((sums.x + sums.y) + (sums.z + sums.w)) * SCALE;
+#if HAS_SOFTCAP
+    score = SOFTCAP * safe_tanh(score / SOFTCAP);
+#endif
+    return score;
+}
+
+KERNEL
+{
+    TEAM_SHARED(float, partial);
+    SHARED float weights[GROUP_SIZE];
+    BEGIN();
+    int row = QUOTIENT(TEAM, SPLITS), token = REMAINDER(row, QUERIES);
+    int head = REMAINDER(QUOTIENT(row, QUERIES), HEADS), sequence = QUOTIENT(row, QUERIES * HEADS);
+    int first_key = QUOTIENT(sequence * HEADS + head, SHARING) * KEYS;
+    WAIT_FOR_INPUTS();
+
+    int first = 0, end = KEYS;
+#if HAS_UNTIL
+    end = min(max(LOAD(until, sequence * UNTIL_BATCH + token * UNTIL_TOKEN), 0), end);
+#endif
+#if HAS_FROM
+    first = min(max(LOAD(from, sequence * FROM_BATCH + token * FROM_TOKEN), 0), end);
+#endif
+    int share = CEIL_DIV(end - first, SPLITS * TEAM_SIZE) * TEAM_SIZE;
+    first += REMAINDER(TEAM, SPLITS) * share;
+    end = min(end, first + share);
+
+    float peak = -INFINITY, total = 0.0f, sums[COLUMNS];
+    UNROLL
+    for (int c = 0; c < COLUMNS; c++)
+        sums[c] = 0.0f;
+    for (int block = first; block < end; block += TEAM_SIZE) {
+        int key = block + MEMBER;
+        float score = -INFINITY;
+        if (key < end) {
+            score = product(ARGUMENTS, row, first_key + key);
+#if HAS_BIAS
+            const int strides[4] = BIAS_STRIDES;
+            score += LOAD(bias, sequence * strides[0] + head * strides[1] + token * strides[2] +
+                                    key * strides[3]);
+#endif
+        }
+        float new_peak = fmax(peak, score);
+        TEAM_COMBINE(partial, new_peak, fmax);
+        float shift = new_peak == -INFINITY ? 0.0f : new_peak, keep = exp(peak - shift);
+        peak = new_peak;
+        weights[MEMBER] = exp(score - shift);
+        BARRIER();
+
+        total *= keep;
+        UNROLL
+        for (int c = 0; c < COLUMNS; c++)
+            sums[c] *= keep;
+        int count = min(end - block, TEAM_SIZE);
+        for (int i = 0; i < count; i++) {
+            total += weights[i];
+            UNROLL
+            for (int c = 0; c < COLUMNS; c++) {
+                int column = min(c * TEAM_SIZE + MEMBER, VALUE_WIDTH - 1);
+                sums[c] += weights[i] * LOAD(v, (first_key + block + i) * VALUE_WIDTH + column);
+            }
+        }
+        BARRIER();
+    }
+
+    int at = TEAM * (VALUE_WIDTH + 2);
+    UNROLL
+    for (int c = 0; c < COLUMNS; c++)
+        if (c * TEAM_SIZE + MEMBER < VALUE_WIDTH)
+            STORE(partials, at + c * TEAM_SIZE + MEMBER, sums[c]);
+    if (MEMBER == 0) {
+        STORE(partials, at + VALUE_WIDTH, peak);
+        STORE(partials, at + VALUE_WIDTH + 1, total);
+    }
+}
