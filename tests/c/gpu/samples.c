@@ -1,6 +1,7 @@
 /* samples.c: small graphs that between them reach every kernel file. */
 #include "gpu/samples.h"
 
+#include "ops/attention.h"
 #include "ops/blocks.h"
 #include "ops/causal_conv.h"
 #include "ops/concat.h"
@@ -12,6 +13,7 @@
 #include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
+#include "ops/overwrite.h"
 #include "ops/pad.h"
 #include "ops/pool.h"
 #include "ops/recurrent.h"
@@ -99,6 +101,22 @@ rn_value *sample_encoder(rn_builder *b, const void *context)
     rn_value *output = project(b, rn_reshape(b, mixed, RN_SHAPE(tokens, WIDTH)), WIDTH);
     x = rn_norm(b, rn_add(b, x, output), &(rn_norm_attrs){rn_axis(1), true, 1e-5});
     return rn_gelu(b, project(b, x, WIDTH), false);
+}
+
+/* `context` points to the type of the cache. */
+static rn_value *decoding_step(rn_builder *b, const void *context)
+{
+    enum { ROOM = 300 };
+    rn_type type = *(const rn_type *)context;
+    int64_t width = type == RN_F32 ? 6 : 128;
+    rn_value *query = rn_input(b, type, RN_SHAPE(2, 4, 1, width));
+    rn_value *token = rn_input(b, type, RN_SHAPE(2, 2, 1, width));
+    rn_value *place = rn_input(b, RN_I32, RN_SHAPE(2, 1, 1, 1));
+    rn_value *cache = rn_input(b, type, RN_SHAPE(2, 2, ROOM, width));
+    cache = rn_overwrite(b, cache, token, place, 2, ROOM);
+    rn_value *bias = rn_input(b, type, RN_SHAPE(2, 1, 1, ROOM));
+    return rn_attention(b, (rn_value *[]){query, cache, cache, bias, place, place},
+                        &(rn_attention_attrs){0.25, 30, RN_ZERO_BLIND, .has_spare_keys = true});
 }
 
 static rn_value *integer_network(rn_builder *b, const void *context)
@@ -201,6 +219,8 @@ const fake_gpu_work gpu_samples[] = {
     {decoder, .varies = true},
     {tied_embedding, &(const int64_t){1}},
     {tied_embedding, &(const int64_t){9}, .varies = true},
+    {decoding_step, &(const rn_type){RN_F16}},
+    {decoding_step, &(const rn_type){RN_F32}, .varies = true},
     {integer_network},
     {rearrangements},
     {long_reduction},
