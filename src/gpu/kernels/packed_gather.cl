@@ -13,6 +13,12 @@ KERNEL
     int position = load_index(ARGUMENTS, QUOTIENT(ITEM, DEPTH));
     if (position < 0)
         REPORT_BAD_INDEX();
-    f32x4 quad = load_quad(ARGUMENTS, 0, REMAINDER(ITEM, DEPTH), QUOTIENT(max(position, 0), 4));
-    STORE(y, ITEM, LANE(quad, position & 3));
+    int quad = QUOTIENT(max(position, 0), 4), lane = REMAINDER(max(position, 0), 4);
+    int k = REMAINDER(ITEM, DEPTH), block = 4 * (quad * BLOCKS + QUOTIENT(k, BLOCK)) + lane;
+    u32 word = LOAD(b, 4 * (quad * WORDS + QUOTIENT(k, CODES_PER_WORD)) + lane);
+    float code = code_value(ARGUMENTS, word, CODE_SHIFT(REMAINDER(k, CODES_PER_WORD)));
+#if HAS_ZEROS
+    code -= LOAD(zeros, block);
+#endif
+    STORE(y, ITEM, code * LOAD(scales, block));
 }
