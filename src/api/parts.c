@@ -4,6 +4,7 @@
 
 #include "cpu/cpu.h"
 #include "gpu/gpu.h"
+#include "import/nnef/nnef.h"
 #include "import/onnx/onnx.h"
 #include "import/tensorflow/tensorflow.h"
 #include "import/tflite/tflite.h"
@@ -33,6 +34,9 @@ static const rn_format absent_format = {.recognise = recognise_anything, .parse 
 const rn_format *const rn_formats[] = {
 #if RN_WITH_TFLITE
     &rn_tflite_format,
+#endif
+#if RN_WITH_NNEF
+    &rn_nnef_format,
 #endif
 #if RN_WITH_TENSORFLOW
     &rn_tensorflow_format,
