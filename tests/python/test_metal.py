@@ -86,7 +86,9 @@ def noise(shape, dtype=np.float32):
 @pytest.mark.parametrize("kernel", SAMPLES)
 def test_kernel_family(kernel):
     graph = Graph(SAMPLES[kernel], 0)
-    assert kernel in kernels_of(check_gpu(graph, "metal", graph.runs(repeats=1)))
+    runs = list(graph.runs(repeats=1))
+    run = runs[0] if kernel.endswith("matvec") else runs[-1]  # the first of several sizes is 1
+    assert kernel in kernels_of(check_gpu(graph, "metal", [run]))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
