@@ -180,6 +180,12 @@ rn_status parse_request(rn_arena *arena, const command *chosen, char **words, in
     return out->help ? RN_OK : check_request(chosen, out);
 }
 
+static void print_progress(void *context, size_t done, size_t total)
+{
+    (void)context;
+    fprintf(stderr, "tuned %zu of %zu steps\n", done, total);
+}
+
 rn_status request_options(const request *asked, const char *omitted, rn_options **out)
 {
     RN_TRY(rn_options_new(out));
@@ -187,7 +193,7 @@ rn_status request_options(const request *asked, const char *omitted, rn_options 
         if (!omitted || strcmp(asked->settings[i].name, omitted) != 0)
             RN_TRY(rn_options_set(*out, asked->settings[i].name, asked->settings[i].value));
     }
-    return RN_OK;
+    return rn_options_set_progress(*out, print_progress, NULL);
 }
 
 bool request_has_switch(const request *asked, const char *name)

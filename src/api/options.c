@@ -46,13 +46,27 @@ static bool read_number(const char **text, int64_t low, int64_t high, int64_t *n
     return good;
 }
 
+static rn_status parse_count(int *out, const char *value, int most)
+{
+    int64_t count;
+    if (!read_number(&value, 0, most, &count) || *value)
+        return RN_ERR_ARGUMENT;
+    *out = (int)count;
+    return RN_OK;
+}
+
 static rn_status parse_threads(rn_options *options, void *field, const char *value)
 {
     (void)options;
-    int64_t threads;
-    if (!read_number(&value, 0, MAX_THREADS, &threads) || *value)
-        return RN_ERR_ARGUMENT;
-    *(int *)field = (int)threads;
+    return parse_count(field, value, MAX_THREADS);
+}
+
+static rn_status parse_seconds(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    int seconds;
+    RN_TRY(parse_count(&seconds, value, INT32_MAX));
+    *(double *)field = seconds;
     return RN_OK;
 }
 
@@ -135,6 +149,10 @@ static const option table[] = {
     {{"tune", RN_OPTION_SWITCH, "true|false", "time candidate GPU kernels and remember the best"},
      parse_switch,
      offsetof(rn_options, settings.tune)},
+    {{"tune_seconds", RN_OPTION_VALUE, "N",
+      "stop tuning after this long, to go on next time; 0, the default, is no limit"},
+     parse_seconds,
+     offsetof(rn_options, settings.tuning.seconds)},
     {{"profile", RN_OPTION_SWITCH, "true|false", "time each step, which slows a run"},
      parse_switch,
      offsetof(rn_options, settings.profile)},
@@ -213,6 +231,14 @@ rn_status rn_options_set(rn_options *options, const char *name, const char *valu
     for (size_t i = 0; i < RN_COUNT_OF(table); i++)
         rn_set_error("%s%s %s", rn_last_error(), i ? "," : "", table[i].info.name);
     return RN_ERR_ARGUMENT;
+}
+
+rn_status rn_options_set_progress(rn_options *options, rn_progress *progress, void *context)
+{
+    RN_REQUIRE_ARGUMENT(options);
+    options->settings.tuning.progress = progress;
+    options->settings.tuning.context = context;
+    return RN_OK;
 }
 
 void rn_options_free(rn_options *options)

@@ -52,11 +52,11 @@ static void free_buffer(rn_device *device, void *buffer)
 
 static rn_status queue_new(rn_device *device, const rn_settings *settings, rn_queue **out)
 {
-    (void)settings;
     rn_gpu *gpu = (rn_gpu *)device;
     rn_gpu_queue *queue;
     RN_TRY(gpu->driver->queue_new(gpu, &queue));
     queue->gpu = gpu;
+    queue->tuning = settings->tuning;
     *out = (rn_queue *)queue;
     return RN_OK;
 }
@@ -135,6 +135,7 @@ static rn_status prepare(rn_queue *handle, rn_step *const *steps, size_t count, 
         RN_TRY(clear_fault(queue));
     }
 
+    rn_tune_recall(queue->gpu, steps, count);
     rn_program **programs = calloc(count + 1, sizeof *programs);
     if (!programs)
         return rn_out_of_memory();

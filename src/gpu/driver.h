@@ -25,6 +25,9 @@ typedef struct {
     int subgroup_size;   /* of neighbouring threads that the prelude's shuffle_xor spans, or 0 */
     bool emulated_local; /* local memory is no faster than global, so staging through it loses */
     bool byte_dots;      /* the prelude's dot_bytes is about one instruction */
+    bool half_products;  /* half4 has arithmetic, and it is worth using */
+    bool slow_compiler;  /* fewer programs are worth a little speed */
+    int image_quads;     /* the most vectors of weights that are best read as an image; often 0 */
     bool int64;
     bool exact_division; /* float division and square roots are correctly rounded */
 
@@ -59,10 +62,23 @@ typedef struct {
     rn_gpu *gpu;
     void *fault;    /* a buffer of one int, which a kernel sets when it meets a bad index */
     bool may_fault; /* such a kernel has been queued since the last wait */
+    rn_tuning tuning;
+    double seconds_tuned; /* by the session so far */
 } rn_gpu_queue;
 
 /* A driver's handle for a compiled kernel. Several threads may launch it at once. */
 typedef struct rn_gpu_kernel rn_gpu_kernel;
+
+/* The operand, if any, that a kernel reads as an image. It starts where its buffer does. */
+typedef struct {
+    rn_type type; /* RN_F32 or RN_F16; RN_TYPE_UNKNOWN for none */
+    int operand;
+} rn_image_operand;
+
+static inline bool rn_is_image(rn_image_operand image, int operand)
+{
+    return image.type != RN_TYPE_UNKNOWN && image.operand == operand;
+}
 
 typedef struct {
     rn_gpu_kernel *kernel;
@@ -73,6 +89,7 @@ typedef struct {
     const int32_t *arguments; /* passed as one struct, after the operands */
     int argument_count;       /* at least 1 */
     double seconds;           /* a rough estimate */
+    rn_image_operand image;
 } rn_dispatch;
 
 /* Functions that have a namesake in rn_backend keep its contract. */

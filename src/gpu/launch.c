@@ -19,6 +19,7 @@ void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const
     launch->step = rn_draft_step(draft, name);
     launch->status = RN_OK;
     launch->may_fault = false;
+    launch->shares_program = false;
     launch->local_bytes = 0;
 
     rn_recipe *recipe = &launch->recipe;
@@ -74,7 +75,8 @@ static void add_number(rn_launch *launch, int64_t value, rn_binding binding)
 {
     bool varies = binding == RN_BIND_NUMBER || (binding == RN_BIND_EXTENT && value != 1);
     if (fits_index(launch, value))
-        add_bits(launch, (int32_t)value, varies && launch->draft->graph->varies);
+        add_bits(launch, (int32_t)value,
+                 varies && (launch->draft->graph->varies || launch->shares_program));
 }
 
 /* Its numbers are the `count` that are added next. */
@@ -169,6 +171,12 @@ void rn_launch_packed(rn_launch *launch, const char *name, rn_type type, const r
     int64_t count = (int64_t)(packing->bytes / rn_type_size(type));
     if (add_parameter(launch, name, RN_ACCESS_WEIGHT, type, count))
         rn_draft_packed(launch->draft, packing);
+}
+
+void rn_launch_image(rn_launch *launch, const char *name, rn_type type, const rn_packing *packing)
+{
+    launch->recipe.image = (rn_image_operand){type, launch->recipe.parameter_count};
+    rn_launch_packed(launch, name, type, packing);
 }
 
 void rn_launch_fault(rn_launch *launch)
@@ -273,6 +281,7 @@ static rn_status end(rn_launch *launch, int64_t x, int64_t y, int64_t z)
                           .rival = launch->step->state,
                           .may_fault = launch->may_fault,
                           .local_bytes = launch->local_bytes,
+                          .image = recipe->image,
                           .argument_count = recipe->argument_count};
     memcpy(task->arguments, launch->arguments, argument_bytes);
     launch->step->state = task;
@@ -291,7 +300,15 @@ rn_status rn_launch_teams(rn_launch *launch, int64_t count, int team_size, int g
 
 rn_status rn_launch_items(rn_launch *launch, int64_t count)
 {
-    return rn_launch_teams(launch, count, 1, ITEMS_PER_GROUP);
+    int limit = rn_caps(launch->draft)->max_group_size;
+    int usual = (int)rn_min_i64(ITEMS_PER_GROUP, limit);
+    for (int size = usual / 4; rn_tunes_groups(launch->draft) && size <= 2 * usual; size *= 2) {
+        if (size < 1 || size > limit)
+            break;
+        if (size != usual)
+            RN_TRY(rn_launch_teams(launch, count, 1, size));
+    }
+    return rn_launch_teams(launch, count, 1, usual);
 }
 
 rn_status rn_launch_grid(rn_launch *launch, int64_t x, int64_t y, int64_t z, int group_size)

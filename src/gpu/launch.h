@@ -24,6 +24,7 @@ typedef struct {
     rn_step *step;
     rn_status status;
     bool may_fault;
+    bool shares_program; /* a variant may set it first, to bind as if the shapes varied */
     int local_bytes;
     int32_t arguments[RN_GPU_MAX_ARGUMENTS];
     rn_recipe recipe;
@@ -32,6 +33,13 @@ typedef struct {
 static inline const rn_gpu_caps *rn_caps(const rn_draft *draft)
 {
     return &((const rn_gpu *)draft->device)->caps;
+}
+
+/* Whether to offer rivals that differ only in the size of their groups. The usual sizes were fitted
+ * to NVIDIA's cards. */
+static inline bool rn_tunes_groups(const rn_draft *draft)
+{
+    return draft->settings->tune && !rn_caps(draft)->ptx_level;
 }
 
 /* Whether `value` is the same in every plan of its model, and so worth packing. */
@@ -86,6 +94,10 @@ void rn_launch_write(rn_launch *launch, const char *name, rn_value *value);
 void rn_launch_scratch(rn_launch *launch, const char *name, rn_type type, int64_t count);
 void rn_launch_packed(rn_launch *launch, const char *name, rn_type type, const rn_packing *packing);
 
+/* The same for LOAD4_IMAGE alone, once in a launch: at most `image_quads` vectors of floats or
+ * halves. */
+void rn_launch_image(rn_launch *launch, const char *name, rn_type type, const rn_packing *packing);
+
 /* These take the value's bytes for elements of another type. */
 void rn_launch_read_as(rn_launch *launch, const char *name, rn_value *value, rn_type type);
 void rn_launch_write_as(rn_launch *launch, const char *name, rn_value *value, rn_type type);
@@ -110,7 +122,8 @@ void rn_launch_fault(rn_launch *launch);
  * Under the `tune` setting a variant may copy a launch once its operands are declared, and end each
  * copy with other definitions. The step then runs the fastest; the likeliest should come last. */
 
-/* Threads that do not cooperate. ITEM numbers them, and may run past `count`. */
+/* Threads that do not cooperate. ITEM numbers them, and may run past `count`. Tuning
+ * chooses their GROUP_SIZE, if rn_tunes_groups. */
 rn_status rn_launch_items(rn_launch *launch, int64_t count);
 
 /* Teams of threads that cooperate, several to a group (kernels/team.clh). Both sizes are powers of

@@ -31,7 +31,7 @@ rn_type_names rn_dialect_names(rn_type type)
 rn_hash rn_recipe_key(const rn_recipe *recipe)
 {
     const intptr_t head[] = {(intptr_t)recipe->name, (intptr_t)recipe->file, recipe->group_size,
-                             recipe->team_size};
+                             recipe->team_size,      recipe->image.type,     recipe->image.operand};
     rn_hash key = {0};
     rn_hash_add(&key, head, sizeof head);
     rn_hash_add(&key, recipe->definitions, recipe->definition_count * sizeof(rn_definition));
@@ -93,8 +93,8 @@ static void print_operands(const rn_recipe *recipe, rn_text *text)
     rn_text_add(text, "#define OPERANDS(each)");
     for (int i = 0; i < recipe->parameter_count; i++) {
         const rn_parameter *p = &recipe->parameters[i];
-        rn_text_printf(text, " each(%d, %s, %s, %s)", i, accesses[p->access], p->type.storage,
-                       p->name);
+        const char *access = rn_is_image(recipe->image, i) ? "IMAGE" : accesses[p->access];
+        rn_text_printf(text, " each(%d, %s, %s, %s)", i, access, p->type.storage, p->name);
     }
     for (int i = 0; i < recipe->parameter_count; i++) {
         const rn_parameter *p = &recipe->parameters[i];

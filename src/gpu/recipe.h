@@ -64,6 +64,7 @@ typedef struct {
     int group_size;
     int team_size; /* 0 if the groups must have exactly that size */
     int argument_count;
+    rn_image_operand image;
 
     int definition_count, number_count, parameter_count;
     rn_definition definitions[RN_RECIPE_MAX_DEFINITIONS];

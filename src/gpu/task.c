@@ -4,6 +4,12 @@
 #include <math.h>
 #include <string.h>
 
+double rn_gpu_seconds(const rn_step *step)
+{
+    return fmax(step->info.flops / step->device->flops_per_second,
+                step->info.bytes / step->device->bytes_per_second);
+}
+
 rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
 {
     const rn_gpu_task *task = step->state;
@@ -14,12 +20,12 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
         .groups = {task->extents[0], task->extents[1], task->extents[2]},
         .group_size = program->group_size,
         .local_bytes = task->local_bytes,
+        .image = task->image,
         .operands = step->spans,
         .operand_count = step->operand_count,
         .arguments = task->arguments,
         .argument_count = task->argument_count,
-        .seconds = fmax(step->info.flops / step->device->flops_per_second,
-                        step->info.bytes / step->device->bytes_per_second),
+        .seconds = rn_gpu_seconds(step),
     };
     if (program->team_size)
         dispatch.groups[0] =

@@ -10,11 +10,15 @@ typedef struct rn_gpu_task {
     uint32_t extents[3];       /* in teams if the program has them, else in groups */
     bool may_fault;            /* the queue's fault flag follows the step's operands */
     int local_bytes;
+    rn_image_operand image;
     int argument_count;
     int32_t arguments[];
 } rn_gpu_task;
 
 rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue);
+
+/* A rough estimate of the time that a step takes. */
+double rn_gpu_seconds(const rn_step *step);
 
 /* NULL for a step of the planner's own making. */
 static inline const rn_gpu_task *rn_gpu_task_of(const rn_step *step)

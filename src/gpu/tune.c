@@ -9,7 +9,12 @@
 
 #include "gpu/cache.h"
 
-#define NEIGHBOURS 48 /* on each side of a step */
+/* On each side of a step. Only on recent NVIDIA cards do launches overlap; elsewhere more
+ * neighbours would add nothing but time and noise. */
+#define OVERLAPPING_NEIGHBOURS 48
+#define NEIGHBOURS 1
+
+#define MAX_RIVALS 64
 #define MIN_SAMPLES 3
 #define MAX_SAMPLES 25
 #define SECONDS_PER_RIVAL 3e-3
@@ -18,22 +23,47 @@
 #define REGION_ALIGNMENT 256
 #define FILLER 0x2c /* makes a small, normal number of any float type */
 
+enum { WEIGHTS = 2 };
+
 typedef struct {
     rn_gpu_queue *queue;
     rn_step *const *steps;
     size_t count;
 
-    /* Steps read from one of two regions and write to the other, in turn. Their weights follow. */
-    void *memory;
-    size_t region_bytes, total_bytes;
+    /* Steps read from one of the first two and write to the other, in turn. */
+    void *buffers[WEIGHTS + 1];
+    size_t weight_bytes;
 } tuner;
 
 /* ---- Remembering ---- */
 
+/* A wide integer that another step computes may be an index, a position or a length, for which
+ * there is no safe stand-in. */
+static bool takes_stand_ins(const rn_step *step)
+{
+    const rn_gpu_task *task = rn_gpu_task_of(step);
+    if (!task || task->may_fault)
+        return false;
+    for (int k = 0; k < step->operand_count; k++) {
+        const rn_operand *operand = &step->operands[k];
+        if (operand->access == RN_ACCESS_READ && operand->value &&
+            (operand->value->type == RN_I32 || operand->value->type == RN_I64))
+            return false;
+    }
+    return true;
+}
+
 static rn_gpu_task *contested(const rn_step *step)
 {
     const rn_gpu_task *task = rn_gpu_task_of(step);
-    return task && task->rival ? step->state : NULL;
+    return task && task->rival && takes_stand_ins(step) ? step->state : NULL;
+}
+
+static bool have_same_rivals(const rn_gpu_task *a, const rn_gpu_task *b)
+{
+    for (; a && b && a->program == b->program; b = b->rival)
+        a = a->rival;
+    return !a && !b;
 }
 
 /* The same, in any process, for steps with the same rivals. */
@@ -71,6 +101,14 @@ static void recall(const rn_gpu *gpu, rn_step *step)
     rn_cache_close(&entry);
 }
 
+void rn_tune_recall(const rn_gpu *gpu, rn_step *const *steps, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (contested(steps[i]))
+            recall(gpu, steps[i]);
+    }
+}
+
 static void remember(const rn_gpu *gpu, rn_hash key, uint8_t place)
 {
     if (gpu->cache_folder.length > 0)
@@ -84,53 +122,74 @@ static size_t aligned_bytes(const rn_operand *operand)
     return (size_t)rn_round_up((int64_t)operand->bytes, REGION_ALIGNMENT);
 }
 
+static rn_status make_buffer(rn_gpu_queue *queue, size_t bytes, void **buffer)
+{
+    const rn_driver *driver = queue->gpu->driver;
+    uint8_t seed[REGION_ALIGNMENT];
+    memset(seed, FILLER, sizeof seed);
+    RN_TRY(driver->alloc(queue->gpu, bytes, buffer));
+    rn_span start = {*buffer, 0};
+    RN_TRY(driver->upload(queue, start, seed, sizeof seed));
+    RN_TRY(driver->wait(queue));
+    for (size_t filled = sizeof seed; filled < bytes; filled *= 2) {
+        size_t left = bytes - filled;
+        RN_TRY(
+            driver->copy(queue, (rn_span){*buffer, filled}, start, left < filled ? left : filled));
+    }
+    return driver->wait(queue);
+}
+
 static rn_status make_memory(tuner *t)
 {
+    size_t tensor_bytes = REGION_ALIGNMENT, limit = t->queue->gpu->device.max_buffer_bytes;
+    t->weight_bytes = REGION_ALIGNMENT;
     for (size_t i = 0; i < t->count; i++) {
         for (int k = 0; k < t->steps[i]->operand_count; k++) {
             const rn_operand *operand = &t->steps[i]->operands[k];
             if (operand->access == RN_ACCESS_WEIGHT)
-                t->total_bytes += aligned_bytes(operand);
-            else if (aligned_bytes(operand) > t->region_bytes)
-                t->region_bytes = aligned_bytes(operand);
+                t->weight_bytes += aligned_bytes(operand);
+            else if (operand->bytes > tensor_bytes)
+                tensor_bytes = operand->bytes;
         }
     }
-    t->total_bytes += 2 * t->region_bytes;
+    if (t->weight_bytes > limit)
+        t->weight_bytes = limit;
+    for (int i = 0; i <= WEIGHTS; i++)
+        RN_TRY(
+            make_buffer(t->queue, i == WEIGHTS ? t->weight_bytes : tensor_bytes, &t->buffers[i]));
+    return RN_OK;
+}
 
-    const rn_driver *driver = t->queue->gpu->driver;
-    uint8_t seed[REGION_ALIGNMENT];
-    memset(seed, FILLER, sizeof seed);
-    RN_TRY(driver->alloc(t->queue->gpu, t->total_bytes, &t->memory));
-    rn_span start = {t->memory, 0};
-    RN_TRY(driver->upload(t->queue, start, seed, sizeof seed));
-    RN_TRY(driver->wait(t->queue));
-    for (size_t filled = sizeof seed; filled < t->total_bytes; filled *= 2) {
-        size_t left = t->total_bytes - filled;
-        RN_TRY(driver->copy(t->queue, (rn_span){t->memory, filled}, start,
-                            left < filled ? left : filled));
-    }
-    return driver->wait(t->queue);
+/* Weights lie one after another while there is room, so that none finds another's in a cache. */
+static rn_span next_weights(const tuner *t, const rn_step *step, int operand, size_t *offset)
+{
+    if (rn_is_image(rn_gpu_task_of(step)->image, operand))
+        return (rn_span){t->buffers[WEIGHTS], 0};
+    if (*offset + step->operands[operand].bytes > t->weight_bytes)
+        *offset = 0;
+    rn_span span = {t->buffers[WEIGHTS], *offset};
+    *offset += aligned_bytes(&step->operands[operand]);
+    return span;
 }
 
 /* Queues the steps around `centre`; those that are like it run their rival at `place`. */
 static rn_status run_stretch(const tuner *t, size_t centre, unsigned place)
 {
-    const rn_program *contender = contested(t->steps[centre])->program;
-    size_t weights = 2 * t->region_bytes;
-    for (size_t i = centre > NEIGHBOURS ? centre - NEIGHBOURS : 0;
-         i < t->count && i <= centre + NEIGHBOURS; i++) {
-        const rn_gpu_task *task = rn_gpu_task_of(t->steps[i]);
-        if (!task || task->may_fault) /* stand-ins would be bad indices */
+    const rn_gpu *gpu = t->queue->gpu;
+    const rn_gpu_task *contender = contested(t->steps[centre]);
+    size_t reach = gpu->caps.ptx_level ? OVERLAPPING_NEIGHBOURS : NEIGHBOURS, weights = 0;
+    for (size_t i = centre > reach ? centre - reach : 0; i < t->count && i <= centre + reach; i++) {
+        if (!takes_stand_ins(t->steps[i]))
             continue;
         rn_span spans[RN_GPU_MAX_OPERANDS];
         rn_step step = *t->steps[i];
         step.spans = spans;
-        step.state = rival_at(step.state, task->program == contender ? place : 0);
+        step.state = rival_at(step.state, have_same_rivals(step.state, contender) ? place : 0);
         for (int k = 0; k < step.operand_count; k++) {
             rn_access access = step.operands[k].access;
-            size_t region = (i + (access == RN_ACCESS_READ)) % 2 * t->region_bytes;
-            spans[k] = (rn_span){t->memory, access == RN_ACCESS_WEIGHT ? weights : region};
-            weights += access == RN_ACCESS_WEIGHT ? aligned_bytes(&step.operands[k]) : 0;
+            spans[k] = access == RN_ACCESS_WEIGHT
+                           ? next_weights(t, &step, k, &weights)
+                           : (rn_span){t->buffers[(i + (access == RN_ACCESS_READ)) % 2], 0};
         }
         RN_TRY(rn_gpu_task_run(&step, (rn_queue *)t->queue));
     }
@@ -184,34 +243,25 @@ static rn_status time_stretch(const tuner *t, size_t centre, unsigned place, dou
 
 /* ---- Choosing ---- */
 
-static rn_status build_rivals(const tuner *t, size_t *compiled)
+static rn_status build_rivals(rn_gpu *gpu, const rn_gpu_task *task, size_t *compiled)
 {
+    rn_program *programs[MAX_RIVALS];
     size_t count = 0;
-    for (size_t i = 0; i < t->count; i++) {
-        for (const rn_gpu_task *task = rn_gpu_task_of(t->steps[i]); task; task = task->rival)
-            count++;
-    }
-    rn_program **programs = calloc(count + 1, sizeof *programs);
-    if (!programs)
-        return rn_out_of_memory();
-    count = 0;
-    for (size_t i = 0; i < t->count; i++) {
-        for (const rn_gpu_task *task = rn_gpu_task_of(t->steps[i]); task; task = task->rival)
-            programs[count++] = task->program;
-    }
-    rn_status status = rn_programs_build(t->queue->gpu, programs, count, compiled);
-    free(programs);
-    return status;
+    for (; task && count < MAX_RIVALS; task = task->rival)
+        programs[count++] = task->program;
+    return rn_programs_build(gpu, programs, count, compiled);
 }
 
-static rn_status hold_contest(const tuner *t, size_t centre)
+/* Settles the step at `centre`, and all with the same rivals. */
+static rn_status hold_contest(const tuner *t, size_t centre, size_t *compiled)
 {
-    const rn_gpu *gpu = t->queue->gpu;
+    rn_gpu *gpu = t->queue->gpu;
     const rn_gpu_task *task = contested(t->steps[centre]);
+    RN_TRY(build_rivals(gpu, task, compiled));
     rn_hash key = contest_key(gpu, task);
     uint8_t winner = 0;
     double best = 0;
-    for (uint8_t place = 0; task; task = task->rival, place++) {
+    for (uint8_t place = 0; task && place < MAX_RIVALS; task = task->rival, place++) {
         double seconds;
         RN_TRY(time_stretch(t, centre, place, &seconds));
         if (place == 0 || seconds < best - NOISE_SECONDS) {
@@ -220,38 +270,57 @@ static rn_status hold_contest(const tuner *t, size_t centre)
         }
     }
     remember(gpu, key, winner);
-    for (size_t i = centre; i < t->count; i++) {
+    for (size_t i = 0; i < t->count; i++) {
         if (contested(t->steps[i]) && rn_hash_equal(contest_key(gpu, t->steps[i]->state), key))
             settle(t->steps[i], winner);
     }
     return RN_OK;
 }
 
+/* Returns how many steps are contested, and finds the costliest of them. */
+static size_t count_contested(const tuner *t, size_t *costliest)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < t->count; i++) {
+        if (contested(t->steps[i]) &&
+            (count++ == 0 || rn_gpu_seconds(t->steps[i]) > rn_gpu_seconds(t->steps[*costliest])))
+            *costliest = i;
+    }
+    return count;
+}
+
+static bool has_time(const rn_gpu_queue *queue)
+{
+    return queue->tuning.seconds == 0 || queue->seconds_tuned < queue->tuning.seconds;
+}
+
+/* A contest that has begun is finished, so that even the shortest budget gets somewhere. */
 static rn_status hold_contests(tuner *t, size_t *compiled)
 {
-    RN_TRY(build_rivals(t, compiled));
-    RN_TRY(make_memory(t));
-    for (size_t i = 0; i < t->count; i++) {
-        if (contested(t->steps[i]))
-            RN_TRY(hold_contest(t, i));
+    rn_gpu_queue *queue = t->queue;
+    size_t next = 0, total = count_contested(t, &next);
+    for (size_t left = total; total > 0; left = count_contested(t, &next)) {
+        if (queue->tuning.progress)
+            queue->tuning.progress(queue->tuning.context, total - left, total);
+        if (left == 0 || !has_time(queue))
+            break;
+        double start = rn_now();
+        if (!t->buffers[WEIGHTS])
+            RN_TRY(make_memory(t));
+        RN_TRY(hold_contest(t, next, compiled));
+        queue->seconds_tuned += rn_now() - start;
     }
     return RN_OK;
 }
 
 rn_status rn_tune(rn_gpu_queue *queue, rn_step *const *steps, size_t count, size_t *compiled)
 {
-    bool any_contested = false;
-    for (size_t i = 0; i < count; i++) {
-        if (contested(steps[i]))
-            recall(queue->gpu, steps[i]);
-        any_contested = any_contested || contested(steps[i]);
-    }
-    if (!any_contested)
-        return RN_OK;
-
     tuner t = {.queue = queue, .steps = steps, .count = count};
     rn_status status = hold_contests(&t, compiled);
-    if (t.memory)
-        queue->gpu->driver->free(queue->gpu, t.memory);
+    rn_gpu *gpu = queue->gpu;
+    for (size_t i = 0; i < RN_COUNT_OF(t.buffers); i++) {
+        if (t.buffers[i])
+            gpu->driver->free(gpu, t.buffers[i]);
+    }
     return status;
 }

@@ -31,6 +31,12 @@ typedef struct {
 
 bool rn_names_contain(const rn_names *names, const char *name);
 
+typedef struct {
+    double seconds;        /* that a session may spend; 0 for no limit */
+    rn_progress *progress; /* may be NULL */
+    void *context;
+} rn_tuning;
+
 /* The options of a session that concern planning. */
 typedef struct {
     int threads; /* at least 1 */
@@ -41,6 +47,7 @@ typedef struct {
     bool verify;
     rn_names exclude; /* kernels not to use */
     rn_names on_cpu;  /* nodes to keep off the GPU */
+    rn_tuning tuning;
 } rn_settings;
 
 /* Devices are shared by threads, so every function may be called from several at once, though only

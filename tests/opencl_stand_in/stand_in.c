@@ -23,6 +23,7 @@ typedef struct {
     void *bytes;
     size_t size;
     bool is_arm, is_acquired;
+    int retains;
 } import;
 
 static import imports[MAX_IMPORTS];
@@ -52,11 +53,21 @@ static cl_mem add_import(cl_context context, int fd, size_t size, bool is_arm, c
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): Khronos's names are long */
 
+cl_int clRetainMemObject(cl_mem buffer)
+{
+    import *entry = find_import(buffer);
+    if (entry)
+        entry->retains++;
+    return REAL(clRetainMemObject)(buffer);
+}
+
 cl_int clReleaseMemObject(cl_mem buffer)
 {
     cl_int result = REAL(clReleaseMemObject)(buffer);
     import *entry = find_import(buffer);
-    if (entry) {
+    if (entry && entry->retains > 0) {
+        entry->retains--;
+    } else if (entry) {
         munmap(entry->bytes, entry->size);
         *entry = (import){0};
     }
@@ -131,8 +142,18 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t capacity
 
 void *clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name)
 {
-    (void)platform;
+    if (strstr(name, "Command"))
+        return REAL(clGetExtensionFunctionAddressForPlatform)(platform, name);
     return dlsym(RTLD_DEFAULT, name);
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
+                              const size_t *offset, const size_t *global, const size_t *local,
+                              cl_uint wait_count, const cl_event *waits, cl_event *event)
+{
+    stand_in.launches++;
+    return REAL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, global, local, wait_count,
+                                        waits, event);
 }
 
 /* ---- Transfers ---- */

@@ -10,6 +10,7 @@
 typedef struct {
     const char *extensions; /* what every device claims to have */
     int transfers;          /* the reads, writes and copies of buffers that have been queued */
+    int launches;           /* other than through command buffers */
 } stand_in_state;
 
 extern stand_in_state stand_in;

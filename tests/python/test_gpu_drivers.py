@@ -52,9 +52,9 @@ APIS = {
     },
     "opencl": {
         "headers": ["CL/cl_icd.h"],
-        "functions": "RN_OPENCL_SYMBOLS(SAME_IN_SLOT)",
-        "types": "cl_int cl_uint cl_ulong cl_context_properties",
-        "members": {},
+        "functions": "RN_OPENCL_SYMBOLS(SAME_IN_SLOT) RN_COMMAND_BUFFER_SYMBOLS(SAME)",
+        "types": "cl_int cl_uint cl_ulong cl_context_properties cl_image_format cl_image_desc",
+        "members": {"cl_image_desc": "image_type image_width buffer"},
     },
 }
 

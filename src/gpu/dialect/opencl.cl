@@ -49,16 +49,29 @@ typedef ulong4 u64x4;
 #define READ_POINTER(type) __global const type *
 #define WEIGHT_POINTER(type) __global const type *
 #define WRITE_POINTER(type) __global type *
-#define KERNEL_PARAMETER(slot, access, type, name) \
+#define BUFFER_PARAMETER(access, name) \
     access##_POINTER(uint4) restrict name##_buffer, uint name##_offset,
+#define READ_PARAMETER(name) BUFFER_PARAMETER(READ, name)
+#define WEIGHT_PARAMETER(name) BUFFER_PARAMETER(WEIGHT, name)
+#define WRITE_PARAMETER(name) BUFFER_PARAMETER(WRITE, name)
+#define KERNEL_PARAMETER(slot, access, type, name) access##_PARAMETER(name)
 #define KERNEL                                                                         \
     __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void KERNEL_NAME( \
         OPERANDS(KERNEL_PARAMETER) const Arguments arguments)
 
-#define LOCATE_OPERAND(slot, access, type, name) \
-    access##_POINTER(type) name = (access##_POINTER(type))(name##_buffer + name##_offset);
+#define LOCATE_BUFFER(pointer, name) pointer name = (pointer)(name##_buffer + name##_offset);
+#define LOCATE_READ LOCATE_BUFFER
+#define LOCATE_WEIGHT LOCATE_BUFFER
+#define LOCATE_WRITE LOCATE_BUFFER
+#define LOCATE_OPERAND(slot, access, type, name) LOCATE_##access(access##_POINTER(type), name)
 #define BEGIN() OPERANDS(LOCATE_OPERAND)
 #define WAIT_FOR_INPUTS()
+
+/* An operand from rn_launch_image arrives alone, and can only be passed on. */
+#define IMAGE_POINTER(type) __read_only image1d_buffer_t
+#define IMAGE_PARAMETER(name) IMAGE_POINTER(f32) name,
+#define LOCATE_IMAGE(pointer, name)
+#define LOAD4_IMAGE(operand, i) read_imagef(operand, QUOTIENT(i, 4))
 
 #define MAKE_VECTOR(type, a, b, c, d) ((type##x4)((type)(a), (type)(b), (type)(c), (type)(d)))
 
@@ -89,7 +102,7 @@ EXACT_OPERATION(exact_mul, *)
 #define quick_reciprocal(a) (1.0f / (a))
 
 #define load_f16(p, i) vload_half(i, p)
-#define store_f16(p, i, value) vstore_half_rte(value, i, p)
+#define store_f16(p, i, value) vstore_half_rte((float)(value), i, p)
 #define load4_f16(p, i) vloada_half4(0, (p) + (i))
 #define store4_f16(p, i, value) vstorea_half4_rte(value, 0, (p) + (i))
 

@@ -2,7 +2,6 @@
 #include "gpu/opencl/dma_buf.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/file.h"
 #include "gpu/opencl/opencl.h"
@@ -17,25 +16,18 @@ struct rn_dma_buf {
     const cl_command_queue *holder; /* NULL while it is released */
 };
 
-static rn_function extension_function(const rn_opencl_device *device, const char *name)
-{
-    void *address = device->api.clGetExtensionFunctionAddressForPlatform(device->platform, name);
-    rn_function function;
-    memcpy(&function, &address, sizeof function);
-    return function;
-}
-
 void rn_dma_bufs_init(rn_dma_bufs *bufs, const rn_opencl_device *device)
 {
     rn_mutex_init(&bufs->lock);
     if (rn_opencl_has_extension(device, ARM_EXTENSION))
-        bufs->import_arm = (rn_opencl_import_arm *)extension_function(device, "clImportMemoryARM");
+        bufs->import_arm =
+            (rn_opencl_import_arm *)rn_opencl_extension_function(device, "clImportMemoryARM");
     if (!rn_opencl_has_extension(device, KHR_EXTENSION))
         return;
-    bufs->acquire =
-        (rn_opencl_hand_over *)extension_function(device, "clEnqueueAcquireExternalMemObjectsKHR");
-    bufs->release =
-        (rn_opencl_hand_over *)extension_function(device, "clEnqueueReleaseExternalMemObjectsKHR");
+    bufs->acquire = (rn_opencl_hand_over *)rn_opencl_extension_function(
+        device, "clEnqueueAcquireExternalMemObjectsKHR");
+    bufs->release = (rn_opencl_hand_over *)rn_opencl_extension_function(
+        device, "clEnqueueReleaseExternalMemObjectsKHR");
     if (bufs->acquire && bufs->release)
         bufs->import_khr = (rn_opencl_import_khr *)rn_opencl_later_function(
             device, CREATE_BUFFER_WITH_PROPERTIES_SLOT, "clCreateBufferWithProperties");

@@ -1,5 +1,6 @@
 /* driver.c: memory, queues and kernels on OpenCL. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "gpu/embedded.h"
@@ -22,11 +23,13 @@ typedef struct {
     int unflushed;
     double unflushed_ms; /* estimated */
     double latest_wait_seconds;
+    rn_opencl_recording *recording; /* takes launches and flushes in the queue's place; or NULL */
 } opencl_queue;
 
 struct rn_gpu_kernel {
     cl_program program;
     cl_kernel handle;
+    char name[64];
     rn_mutex lock; /* arguments belong to the kernel, from being set until the launch is queued */
 };
 
@@ -43,6 +46,7 @@ static void close_device(rn_gpu *gpu)
 {
     rn_opencl *opencl = (rn_opencl *)gpu;
     rn_dma_bufs_destroy(&opencl->dma_bufs);
+    rn_images_destroy(&opencl->images);
     opencl->api.clReleaseCommandQueue(opencl->queue);
     opencl->api.clReleaseContext(opencl->context);
     free(opencl);
@@ -60,6 +64,7 @@ static void free_buffer(rn_gpu *gpu, void *buffer)
 {
     rn_opencl *opencl = (rn_opencl *)gpu;
     rn_dma_buf_forget(&opencl->dma_bufs, buffer);
+    rn_images_forget(opencl, buffer);
     opencl->api.clReleaseMemObject(buffer);
 }
 
@@ -87,9 +92,11 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     return rn_opencl_check(result, "clCreateCommandQueue");
 }
 
-/* Precedes each command that touches `buffer`. */
+/* Precedes each command that touches `buffer` on the queue itself. */
 static rn_status use(const opencl_queue *queue, cl_mem buffer)
 {
+    if (queue->recording)
+        return rn_fail(RN_ERR_UNSUPPORTED, "only launches can be recorded");
     return rn_dma_buf_acquire(&((rn_opencl *)queue->base.gpu)->dma_bufs, buffer, &queue->handle);
 }
 
@@ -98,6 +105,8 @@ static rn_status flush(rn_gpu_queue *base)
     opencl_queue *queue = (opencl_queue *)base;
     queue->unflushed = 0;
     queue->unflushed_ms = 0;
+    if (queue->recording)
+        return rn_opencl_record_flush(queue->recording);
     return RN_OPENCL_CALL(queue->api, clFlush, queue->handle);
 }
 
@@ -126,25 +135,31 @@ static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes
                           from.offset, to.offset, bytes, 0, NULL, NULL);
 }
 
-static rn_status set_arguments(const opencl_queue *queue, const rn_dispatch *dispatch)
+static rn_status set_arguments(const opencl_queue *queue, const rn_dispatch *dispatch,
+                               cl_kernel kernel)
 {
     const rn_opencl_api *api = queue->api;
-    cl_kernel kernel = dispatch->kernel->handle;
     cl_uint slot = 0;
     for (int i = 0; i < dispatch->operand_count; i++) {
         cl_mem buffer = dispatch->operands[i].buffer;
         cl_uint offset = (cl_uint)(dispatch->operands[i].offset / RN_GPU_ALIGNMENT);
-        RN_TRY(use(queue, buffer));
+        RN_TRY(queue->recording ? rn_opencl_record_use(queue->recording, buffer)
+                                : use(queue, buffer));
+        bool is_image = rn_is_image(dispatch->image, i);
+        if (is_image)
+            RN_TRY(rn_image_of((rn_opencl *)queue->base.gpu, buffer, dispatch->image.type == RN_F16,
+                               &buffer));
         RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof buffer, &buffer));
-        RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof offset, &offset));
+        if (!is_image)
+            RN_TRY(RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot++, sizeof offset, &offset));
     }
     return RN_OPENCL_CALL(api, clSetKernelArg, kernel, slot,
                           (size_t)dispatch->argument_count * sizeof(int32_t), dispatch->arguments);
 }
 
 /* Queues `count` of the groups along x. A watchdog may time all that one flush hands over. */
-static rn_status enqueue_piece(opencl_queue *queue, const rn_dispatch *dispatch, size_t first,
-                               size_t count)
+static rn_status enqueue_piece(opencl_queue *queue, const rn_dispatch *dispatch, cl_kernel kernel,
+                               size_t first, size_t count)
 {
     const rn_family *family = &((rn_opencl *)queue->base.gpu)->family;
     double ms = 1e3 * dispatch->seconds * (double)count / dispatch->groups[0];
@@ -155,9 +170,12 @@ static rn_status enqueue_piece(opencl_queue *queue, const rn_dispatch *dispatch,
     const size_t local[] = {(size_t)dispatch->group_size, 1, 1};
     const size_t offset[] = {first * local[0], 0, 0};
     const size_t global[] = {count * local[0], dispatch->groups[1], dispatch->groups[2]};
-    RN_TRY(RN_OPENCL_CALL(queue->api, clEnqueueNDRangeKernel, queue->handle,
-                          dispatch->kernel->handle, 3, first ? offset : NULL, global, local, 0,
-                          NULL, NULL));
+    if (queue->recording)
+        RN_TRY(rn_opencl_record_launch(queue->recording, kernel, first ? offset : NULL, global,
+                                       local));
+    else
+        RN_TRY(RN_OPENCL_CALL(queue->api, clEnqueueNDRangeKernel, queue->handle, kernel, 3,
+                              first ? offset : NULL, global, local, 0, NULL, NULL));
     queue->unflushed_ms += ms;
     return ++queue->unflushed == family->launches_per_flush ? flush(&queue->base) : RN_OK;
 }
@@ -179,10 +197,14 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     opencl_queue *queue = (opencl_queue *)base;
     int64_t groups = dispatch->groups[0],
             piece = groups_per_piece((rn_opencl *)base->gpu, dispatch);
+    cl_kernel kernel = dispatch->kernel->handle;
+    if (queue->recording)
+        RN_TRY(rn_opencl_record_kernel(queue->recording, dispatch->kernel->program,
+                                       dispatch->kernel->name, &kernel));
     rn_mutex_lock(&dispatch->kernel->lock);
-    rn_status status = set_arguments(queue, dispatch);
+    rn_status status = set_arguments(queue, dispatch, kernel);
     for (int64_t first = 0; first < groups && status == RN_OK; first += piece)
-        status = enqueue_piece(queue, dispatch, (size_t)first,
+        status = enqueue_piece(queue, dispatch, kernel, (size_t)first,
                                (size_t)rn_min_i64(piece, groups - first));
     rn_mutex_unlock(&dispatch->kernel->lock);
     return status;
@@ -241,6 +263,43 @@ static void queue_free(rn_gpu_queue *base)
     free(queue);
 }
 
+/* ---- Recordings ---- */
+
+static rn_status record_begin(rn_gpu_queue *base)
+{
+    opencl_queue *queue = (opencl_queue *)base;
+    rn_opencl *opencl = (rn_opencl *)base->gpu;
+    if (!opencl->replay.is_usable)
+        return RN_ERR_UNSUPPORTED;
+    RN_TRY(flush(base));
+    queue->recording = rn_opencl_recording_new(opencl, &queue->handle);
+    return queue->recording ? RN_OK : rn_out_of_memory();
+}
+
+static rn_status record_end(rn_gpu_queue *base, void **recording)
+{
+    opencl_queue *queue = (opencl_queue *)base;
+    rn_status status = flush(base);
+    if (status == RN_OK)
+        *recording = queue->recording;
+    else
+        rn_opencl_recording_free(queue->recording);
+    queue->recording = NULL;
+    return status;
+}
+
+static rn_status replay(rn_gpu_queue *base, void *recording)
+{
+    (void)base;
+    return rn_opencl_replay(recording);
+}
+
+static void recording_free(rn_gpu *gpu, void *recording)
+{
+    (void)gpu;
+    rn_opencl_recording_free(recording);
+}
+
 /* ---- Kernels ---- */
 
 static rn_status fail_with_log(const rn_opencl *opencl, cl_program program, cl_int result)
@@ -288,6 +347,7 @@ static rn_status make_kernel(rn_opencl *opencl, cl_program program, const char *
         return rn_out_of_memory();
     }
     kernel->program = program;
+    snprintf(kernel->name, sizeof kernel->name, "%s", name);
     rn_mutex_init(&kernel->lock);
     rn_status status = build(opencl, name, kernel);
     if (status == RN_OK)
@@ -358,4 +418,8 @@ const rn_driver rn_opencl_driver = {
     .load = load,
     .unload = unload,
     .group_limit = group_limit,
+    .record_begin = record_begin,
+    .record_end = record_end,
+    .replay = replay,
+    .recording_free = recording_free,
 };

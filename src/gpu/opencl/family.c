@@ -13,28 +13,35 @@
 #define MAX_DISPATCH_MS 60000
 
 enum { CPU, OTHER_CARD, OTHER_INTEGRATED };
+enum {
+    SMALL_GPU = RN_USE_DOTS | RN_USE_HALVES | RN_USE_REPLAY,
+    MOBILE = SMALL_GPU | RN_USE_SHARING
+};
 
 /* The first row with a matching mark wins. Watchdogs allow as little as 500 ms, and the limit on a
- * dispatch leaves room for an estimate that is ten times too low. */
+ * dispatch leaves room for an estimate that is ten times too low. No row has fewer than six
+ * sums: with its factors, a tile of 3 x 2 vectors takes one register more than one of 4 x 1, and
+ * loads a sixth less. */
 /* clang-format off */
 static const rn_family families[] = {
     /*               group sums emulated busy flush ms lanes bytes/s  s/step */
     [CPU] =
-    {"cpu",          1024,  8, true,  512, 16,  0,  32,  15e9,  50e-6},
+    {"cpu",          1024,  8, true,  512, 16,  0,  32,  15e9,  50e-6, RN_USE_DOTS | RN_USE_REPLAY},
     [OTHER_CARD] =
-    {"card",         1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6, {NULL}, RN_DOTS_NEVER},
+    {"card",         1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6},
     [OTHER_INTEGRATED] =
-    {"integrated",    256,  4, true,  512, 16, 50,  32,  15e9,  50e-6},
-    {"nvidia",       1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6, {"NVIDIA"}, RN_DOTS_NEVER},
-    {"intel",         256,  8, false,  64, 16, 50,   8,  20e9,  20e-6, {"Intel"}},
-    {"mali-midgard",   64,  4, true,  256, 24, 50,   8,   7e9,  80e-6, {"Mali-T", "Mali T"}},
-    {"mali-bifrost",   64,  6, true,  384, 24, 50,  12,   8e9,  60e-6,
+    {"integrated",    256,  6, true,  512, 16, 50,  32,  15e9,  50e-6, MOBILE},
+    {"nvidia",       1024, 16, false, 512, 16,  0,  64, 200e9,   6e-6, 0, {"NVIDIA"}},
+    {"intel",         256,  8, false,  64, 16, 50,   8,  20e9,  20e-6, SMALL_GPU, {"Intel"}},
+    {"mali-midgard",   64,  6, true,  256, 24, 50,   8,   7e9,  80e-6, MOBILE, {"Mali-T", "Mali T"}},
+    {"mali-bifrost",   64,  6, true,  384, 24, 50,  12,   8e9,  60e-6, MOBILE,
      {"Mali-G31", "Mali-G51", "Mali-G52", "Mali-G71", "Mali-G72", "Mali-G76"}},
-    {"mali-valhall",   64,  6, true,  512, 24, 50,  48,  25e9,  30e-6, {"Mali", "Immortalis"}},
-    {"adreno",        128,  8, false, 1024, 16, 50, 64,  20e9, 100e-6, {"Adreno", "QUALCOMM"}},
-    {"powervr",        32,  8, true,  512, 16, 50,  16,   2e9, 100e-6, {"PowerVR"}},
-    {"vivante",        64,  4, true,  256, 16, 50,   8,   5e9, 200e-6, {"Vivante"}},
-    {"videocore",      64,  4, true,  512, 16, 20,   8,   2e9, 200e-6, {"V3D", "VideoCore"}},
+    {"mali-valhall",   64,  6, true,  512, 24, 50,  48,  25e9,  30e-6, MOBILE, {"Mali", "Immortalis"}},
+    {"adreno",        128,  8, false, 1024, 16, 50, 64,  20e9, 100e-6, MOBILE | RN_USE_IMAGES,
+     {"Adreno", "QUALCOMM"}},
+    {"powervr",        32,  8, true,  512, 16, 50,  16,   2e9, 100e-6, MOBILE, {"PowerVR"}},
+    {"vivante",        64,  6, true,  256, 16, 50,   8,   5e9, 200e-6, MOBILE, {"Vivante"}},
+    {"videocore",      64,  6, true,  512, 16, 20,   8,   2e9, 200e-6, MOBILE, {"V3D", "VideoCore"}},
 };
 /* clang-format on */
 
@@ -113,21 +120,28 @@ static rn_status set_dispatch_limit(const char *limit, rn_family *family)
     return RN_OK;
 }
 
-static rn_status set_dots(const char *choice, rn_family *family)
+static rn_status apply_switch(const char *variable, unsigned use, rn_family *family)
 {
+    const char *choice = getenv(variable);
+    if (!choice || !*choice)
+        return RN_OK;
     if (strcmp(choice, "0") != 0 && strcmp(choice, "1") != 0)
-        return rn_fail(RN_ERR_DEVICE, "RUNNEL_OPENCL_DOTS: '%s' is neither 0 nor 1", choice);
-    family->dots = *choice == '1' ? RN_DOTS_ALWAYS : RN_DOTS_NEVER;
+        return rn_fail(RN_ERR_DEVICE, "%s: '%s' is neither 0 nor 1", variable, choice);
+    family->demanded |= *choice == '1' ? use : 0;
+    family->uses = (family->uses & ~use) | family->demanded;
     return RN_OK;
 }
 
 rn_status rn_family_override(rn_family *family)
 {
     const char *name = getenv("RUNNEL_OPENCL_FAMILY"), *limit = getenv("RUNNEL_OPENCL_DISPATCH_MS");
-    const char *dots = getenv("RUNNEL_OPENCL_DOTS");
     if (name && *name)
         RN_TRY(find_by_name(name, family));
     if (limit && *limit)
         RN_TRY(set_dispatch_limit(limit, family));
-    return dots && *dots ? set_dots(dots, family) : RN_OK;
+    RN_TRY(apply_switch("RUNNEL_OPENCL_DOTS", RN_USE_DOTS, family));
+    RN_TRY(apply_switch("RUNNEL_OPENCL_HALVES", RN_USE_HALVES, family));
+    RN_TRY(apply_switch("RUNNEL_OPENCL_IMAGES", RN_USE_IMAGES, family));
+    RN_TRY(apply_switch("RUNNEL_OPENCL_SHARING", RN_USE_SHARING, family));
+    return apply_switch("RUNNEL_OPENCL_REPLAY", RN_USE_REPLAY, family);
 }

@@ -9,8 +9,14 @@
 
 #define RN_FAMILY_MAX_MARKS 6
 
-/* When 8-bit products use dot-product instructions. */
-typedef enum { RN_DOTS_IF_OFFERED, RN_DOTS_NEVER, RN_DOTS_ALWAYS } rn_dot_use;
+/* Ways of working that pay only on some devices. */
+enum {
+    RN_USE_DOTS = 1,    /* dot-product instructions for 8-bit products */
+    RN_USE_HALVES = 2,  /* half arithmetic under precision=f16 */
+    RN_USE_IMAGES = 4,  /* weights are read through the texture cache */
+    RN_USE_SHARING = 8, /* deep products take their sizes as arguments, and so share programs */
+    RN_USE_REPLAY = 16, /* command buffers */
+};
 
 typedef struct {
     const char *name;
@@ -26,8 +32,9 @@ typedef struct {
     /* For estimates of time. */
     double lanes_per_unit, bytes_per_second, seconds_per_step;
 
+    unsigned uses;                          /* where the driver offers them */
     const char *marks[RN_FAMILY_MAX_MARKS]; /* a label holds one of these */
-    rn_dot_use dots;
+    unsigned demanded;                      /* those of `uses` that the user asked for */
 } rn_family;
 
 typedef struct {
@@ -40,7 +47,7 @@ rn_quirks rn_quirks_of(const char *label);
 
 const rn_family *rn_family_of(const char *label, bool is_real_gpu, bool shares_memory);
 
-/* Applies RUNNEL_OPENCL_FAMILY, _DISPATCH_MS and _DOTS, or fails if one is not valid. */
+/* Applies the RUNNEL_OPENCL_ variables that docs/gpu.md lists, or fails if one is not valid. */
 rn_status rn_family_override(rn_family *family);
 
 #endif

@@ -68,6 +68,14 @@ bool rn_opencl_has_extension(const rn_opencl_device *device, const char *name)
     return found;
 }
 
+rn_function rn_opencl_extension_function(const rn_opencl_device *device, const char *name)
+{
+    void *address = device->api.clGetExtensionFunctionAddressForPlatform(device->platform, name);
+    rn_function function;
+    memcpy(&function, &address, sizeof function);
+    return function;
+}
+
 static short_text describe(const rn_opencl_device *device)
 {
     short_text description;
@@ -80,11 +88,30 @@ static short_text describe(const rn_opencl_device *device)
 /* The build option that tells the prelude which dot product there is; empty for none. */
 static const char *dot_option(const rn_opencl_device *device)
 {
-    if (device->family.dots == RN_DOTS_NEVER)
+    if (!(device->family.uses & RN_USE_DOTS))
         return "";
     if (rn_opencl_has_extension(device, "cl_arm_integer_dot_product_int8"))
         return " -DARM_DOTS";
     return rn_opencl_has_extension(device, "cl_khr_integer_dot_product") ? " -DKHR_DOTS" : "";
+}
+
+/* Without subnormal halves, products below 6e-5 would vanish, and without infinities an overflow
+ * would go unseen. NVIDIA's compiler has halves but does not say so. */
+static bool has_sound_halves(const rn_opencl_device *device)
+{
+    const cl_ulong needed = CL_FP_DENORM | CL_FP_INF_NAN | CL_FP_ROUND_TO_NEAREST;
+    if (device->family.demanded & RN_USE_HALVES)
+        return true;
+    return device->family.uses & RN_USE_HALVES && rn_opencl_has_extension(device, "cl_khr_fp16") &&
+           (query_ulong(device, CL_DEVICE_HALF_FP_CONFIG) & needed) == needed;
+}
+
+static int largest_image(const rn_opencl_device *device)
+{
+    if (!(device->family.uses & RN_USE_IMAGES) || !query_uint(device, CL_DEVICE_IMAGE_SUPPORT))
+        return 0;
+    size_t pixels = query_size(device, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
+    return pixels < INT32_MAX ? (int)pixels : INT32_MAX;
 }
 
 static rn_gpu_caps query_caps(const rn_opencl_device *device)
@@ -107,7 +134,10 @@ static rn_gpu_caps query_caps(const rn_opencl_device *device)
         .local_bytes = (int)rn_min_i64((int64_t)local_bytes, INT32_MAX),
         .emulated_local = family->emulated_local,
         .vector_accumulators = family->vector_accumulators,
-        .byte_dots = family->dots == RN_DOTS_ALWAYS || *dot_option(device),
+        .byte_dots = family->demanded & RN_USE_DOTS || *dot_option(device),
+        .half_products = has_sound_halves(device),
+        .image_quads = largest_image(device),
+        .slow_compiler = family->uses & RN_USE_SHARING,
         .int64 = !embedded || rn_opencl_has_extension(device, "cles_khr_int64"),
         .exact_division =
             query_ulong(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
@@ -196,7 +226,11 @@ static rn_status make_device(const rn_opencl_device *found, int index, cl_contex
     opencl->queue = queue;
     fill_device(found, index, opencl);
     rn_dma_bufs_init(&opencl->dma_bufs, found);
+    rn_images_init(&opencl->images);
+    rn_replay_api_find(found, &opencl->replay);
     *out = rn_gpu_init(&opencl->gpu, options);
+    /* Frames that take turns in several buffers are better launched afresh than copied. */
+    (*out)->bakes_addresses = false;
     return RN_OK;
 }
 

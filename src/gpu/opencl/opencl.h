@@ -6,6 +6,8 @@
 #include "gpu/opencl/api.h"
 #include "gpu/opencl/dma_buf.h"
 #include "gpu/opencl/family.h"
+#include "gpu/opencl/images.h"
+#include "gpu/opencl/replay.h"
 
 #define RN_OPENCL_MAX_DEVICES 16
 
@@ -31,10 +33,13 @@ rn_status rn_opencl_find(rn_opencl_devices *out);
 
 bool rn_opencl_has_extension(const rn_opencl_device *device, const char *name);
 
+/* A function of an extension that the device has, or NULL. */
+rn_function rn_opencl_extension_function(const rn_opencl_device *device, const char *name);
+
 /* A function from after OpenCL 1.2, or NULL. The device must be known to be of its version. */
 rn_function rn_opencl_later_function(const rn_opencl_device *device, int slot, const char *name);
 
-typedef struct {
+typedef struct rn_opencl {
     rn_gpu gpu;
     rn_opencl_api api;
     cl_device_id id;
@@ -45,6 +50,8 @@ typedef struct {
     rn_family family;
     rn_quirks quirks;
     rn_dma_bufs dma_bufs;
+    rn_images images;
+    rn_replay_api replay;
 } rn_opencl;
 
 extern const rn_driver rn_opencl_driver;

@@ -11,6 +11,7 @@
 #include "gpu/variants/dot.h"
 
 #define MAX_WINDOW_REACH ((int64_t)1 << 30)
+#define PACKED_BAND 64
 
 void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, rn_value *value)
 {
@@ -137,18 +138,37 @@ typedef struct {
     rn_type from, to;
 } matrix_packing;
 
-static void pack_row(const matrix_packing *packing, const char *from, int64_t step, char *to)
+static void pack_run(const matrix_packing *packing, const char *from, int64_t step, int64_t count,
+                     char *to)
 {
-    int64_t columns = packing->matrices->columns, size = (int64_t)rn_type_size(packing->to);
+    int64_t size = (int64_t)rn_type_size(packing->to);
     if (packing->from != packing->to) {
-        for (int64_t i = 0; i < columns; i++)
+        for (int64_t i = 0; i < count; i++)
             ((uint16_t *)to)[i] = rn_f16_from_float(((const float *)from)[i * step]);
     } else if (size == sizeof(uint32_t)) {
-        for (int64_t i = 0; i < columns; i++)
+        for (int64_t i = 0; i < count; i++)
             memcpy(to + i * size, from + i * step * size, sizeof(uint32_t));
+    } else if (size == 1) {
+        for (int64_t i = 0; i < count; i++)
+            to[i] = from[i * step];
     } else {
-        for (int64_t i = 0; i < columns; i++)
+        for (int64_t i = 0; i < count; i++)
             memcpy(to + i * size, from + i * step * size, (size_t)size);
+    }
+}
+
+/* A transposed matrix is taken a band of columns at a time, whose lines then stay in the cache. */
+static void pack_matrix(const matrix_packing *packing, const char *from, char *to)
+{
+    const rn_matrices *m = packing->matrices;
+    int64_t from_size = (int64_t)rn_type_size(packing->from), width = rn_round_up(m->columns, 4);
+    int64_t to_size = (int64_t)rn_type_size(packing->to);
+    int64_t row_step = m->transposed ? 1 : m->columns, step = m->transposed ? m->rows : 1;
+    int64_t band = m->transposed ? PACKED_BAND : m->columns;
+    for (int64_t first = 0; first < m->columns; first += band) {
+        for (int64_t row = 0; row < m->rows; row++)
+            pack_run(packing, from + (row * row_step + first * step) * from_size, step,
+                     rn_min_i64(band, m->columns - first), to + (row * width + first) * to_size);
     }
 }
 
@@ -156,16 +176,11 @@ static void pack_matrices(const void *context, const void *const *sources, void 
 {
     const matrix_packing *packing = context;
     const rn_matrices *m = packing->matrices;
-    int64_t from_size = (int64_t)rn_type_size(packing->from);
-    int64_t row_bytes = rn_round_up(m->columns, 4) * (int64_t)rn_type_size(packing->to);
-    char *to = packed;
-    for (int64_t matrix = 0; matrix < m->count; matrix++) {
-        for (int64_t row = 0; row < m->rows; row++, to += row_bytes) {
-            int64_t first = matrix * m->rows * m->columns + row * (m->transposed ? 1 : m->columns);
-            pack_row(packing, (const char *)sources[0] + first * from_size,
-                     m->transposed ? m->rows : 1, to);
-        }
-    }
+    size_t from_bytes = (size_t)(m->rows * m->columns) * rn_type_size(packing->from);
+    size_t to_bytes = (size_t)(m->rows * rn_round_up(m->columns, 4)) * rn_type_size(packing->to);
+    for (size_t i = 0; i < (size_t)m->count; i++)
+        pack_matrix(packing, (const char *)sources[0] + i * from_bytes,
+                    (char *)packed + i * to_bytes);
 }
 
 static void launch_packed_matrices(rn_launch *launch, rn_value *value, const rn_matrices *m)
@@ -181,7 +196,13 @@ static void launch_packed_matrices(rn_launch *launch, rn_value *value, const rn_
                           .bytes = (size_t)count * rn_type_size(context.to),
                           .pack = pack_matrices,
                           .context = &context};
-    rn_launch_packed(launch, "b", context.to, &packing);
+    if (m->only_quads && (context.to == RN_F32 || context.to == RN_F16) &&
+        count / 4 <= rn_caps(launch->draft)->image_quads) {
+        rn_launch_image(launch, "b", context.to, &packing);
+        rn_launch_constant(launch, "B_IS_IMAGE", true);
+    } else {
+        rn_launch_packed(launch, "b", context.to, &packing);
+    }
 }
 
 void rn_launch_matrices(rn_launch *launch, rn_value *value, const rn_matrices *m)
@@ -194,7 +215,7 @@ void rn_launch_matrices(rn_launch *launch, rn_value *value, const rn_matrices *m
     else
         rn_launch_read(launch, "b", value);
 
-    rn_binding extent = rn_binding_of(value, RN_BIND_EXTENT);
+    rn_binding extent = rn_extent_binding(launch, value);
     rn_launch_int(launch, "COLUMNS", m->columns, extent);
     rn_launch_int(launch, "B_MATRIX_STRIDE", m->rows * width, extent);
     rn_launch_int(launch, "B_ROW_STRIDE", transposed ? 1 : width, extent);

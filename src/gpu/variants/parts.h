@@ -45,6 +45,7 @@ typedef struct {
     bool transposed;         /* each is stored as columns x rows */
     bool byte_dots;          /* rn_launch_factors packs them as dot.h does */
     const rn_strips *strips; /* if not NULL, rn_launch_factors declares these instead */
+    bool only_quads; /* the kernel reads them through load_quad alone, so they may be an image */
 } rn_matrices;
 
 /* Declares `value` as `b`, with COLUMNS and the B_ strides. Weights are packed so that rows are
@@ -59,6 +60,13 @@ void rn_launch_factors(rn_launch *launch, const rn_node *node, const rn_matrices
 static inline rn_binding rn_binding_of(const rn_value *value, rn_binding unless_weight)
 {
     return rn_is_weight(value) ? RN_BIND_CONSTANT : unless_weight;
+}
+
+/* For an extent of `value`, which a launch that shares its program does not bake even in a weight.
+ */
+static inline rn_binding rn_extent_binding(const rn_launch *launch, const rn_value *value)
+{
+    return launch->shares_program ? RN_BIND_EXTENT : rn_binding_of(value, RN_BIND_EXTENT);
 }
 
 #endif

@@ -24,6 +24,7 @@ extern const rn_variant rn_portable_concat, rn_portable_copy, rn_portable_gather
 
 /* product.c */
 extern const rn_variant rn_portable_conv_dot, rn_portable_matmul_dot;
+extern const rn_variant rn_portable_conv_half, rn_portable_matmul_half;
 extern const rn_variant rn_portable_conv, rn_portable_deconv, rn_portable_depthwise,
     rn_portable_matmul;
 

@@ -68,9 +68,10 @@ static bool fits(const problem *p, const shape *form)
                                     s->taps * steps >= form->min_steps && 2 * steps >= form->rows);
 
     int64_t block_columns = rn_round_up(s->columns, LINE_QUADS * 4 * form->quads);
-    return !p->caps->emulated_local && !s->byte_dots && p->caps->max_group_size >= GROUP_SIZE &&
-           p->caps->local_bytes >= STAGE_BYTES && p->sum_bytes == 4 * sizeof(float) &&
-           s->depth >= form->stage_depth && s->taps * steps >= form->min_steps * form->team_size &&
+    return !p->caps->emulated_local && !s->own_arithmetic &&
+           p->caps->max_group_size >= GROUP_SIZE && p->caps->local_bytes >= STAGE_BYTES &&
+           p->sum_bytes == 4 * sizeof(float) && s->depth >= form->stage_depth &&
+           s->taps * steps >= form->min_steps * form->team_size &&
            4 * s->columns >= 3 * block_columns;
 }
 
@@ -82,13 +83,16 @@ static int largest_team(const problem *p, const shape *form)
     return (int)rn_min_i64(limit, rn_min_i64(form->team_size, p->caps->max_group_size));
 }
 
-static tiling make_tiling(const problem *p, const shape *form, int team_size)
+static int usual_group_size(const problem *p, int team_size)
+{
+    int size = team_size * LINE_QUADS > GROUP_SIZE ? 2 * GROUP_SIZE : GROUP_SIZE;
+    return (int)rn_min_i64(size, p->caps->max_group_size);
+}
+
+static tiling make_tiling(const problem *p, const shape *form, int team_size, int group_size)
 {
     const rn_product *s = &p->sizes;
-    tiling t = {form->rows, form->quads, form->stage_depth, team_size, GROUP_SIZE, LINE_QUADS};
-    if (team_size * LINE_QUADS > GROUP_SIZE)
-        t.group_size *= 2;
-    t.group_size = (int)rn_min_i64(t.group_size, p->caps->max_group_size);
+    tiling t = {form->rows, form->quads, form->stage_depth, team_size, group_size, LINE_QUADS};
     t.row_lanes = t.group_size / team_size / LINE_QUADS;
     if (!form->stage_depth) {
         /* A few more lanes than usual are better than a second block that is mostly idle. */
@@ -111,11 +115,11 @@ static tiling usual_tiling(const rn_draft *draft, const problem *p, const shape 
     int team_size = form->stage_depth
                         ? form->team_size
                         : rn_team_size(draft, tile_count(&p->sizes, form), largest_team(p, form));
-    return make_tiling(p, form, team_size);
+    return make_tiling(p, form, team_size, usual_group_size(p, team_size));
 }
 
 /* The last shape fits every product, and asks for no load. */
-static tiling choose(const rn_draft *draft, const problem *p)
+static const shape *choose(const rn_draft *draft, const problem *p)
 {
     for (const shape *form = shapes;; form++) {
         if (!fits(p, form))
@@ -123,7 +127,7 @@ static tiling choose(const rn_draft *draft, const problem *p)
         tiling t = usual_tiling(draft, p, form);
         double threads = (double)tile_count(&p->sizes, form) * t.team_size;
         if (threads >= form->min_load * p->caps->busy_threads)
-            return t;
+            return form;
     }
 }
 
@@ -155,9 +159,25 @@ static rn_status launch_rivals(const rn_launch *launch, const rn_product *produc
         RN_TRY(launch_tiling(&rival, product, &t));
         if (!form->stage_depth && t.team_size > 1) {
             rival = *launch;
-            t = make_tiling(p, form, t.team_size / 2);
+            t = make_tiling(p, form, t.team_size / 2, usual_group_size(p, t.team_size / 2));
             RN_TRY(launch_tiling(&rival, product, &t));
         }
+    }
+    return RN_OK;
+}
+
+/* A shape that is not staged, in groups from a quarter to twice the usual size. */
+static rn_status launch_group_rivals(const rn_launch *launch, const rn_product *product,
+                                     const problem *p, const shape *form, const tiling *usual)
+{
+    for (int size = 2 * usual->group_size; 4 * size >= usual->group_size; size /= 2) {
+        if (size < usual->team_size)
+            break;
+        if (size == usual->group_size || size > p->caps->max_group_size)
+            continue;
+        rn_launch rival = *launch;
+        tiling t = make_tiling(p, form, usual->team_size, size);
+        RN_TRY(launch_tiling(&rival, product, &t));
     }
     return RN_OK;
 }
@@ -180,7 +200,7 @@ rn_status rn_launch_product(rn_launch *launch, const rn_node *node, const rn_pro
     rn_launch_int(launch, "BATCHES", product->batches,
                   node->op == &rn_op_matmul ? RN_BIND_EXTENT : RN_BIND_CONSTANT);
     rn_launch_extent(launch, "ROWS", product->rows);
-    rn_launch_int(launch, "DEPTH", product->depth, rn_binding_of(b, RN_BIND_EXTENT));
+    rn_launch_int(launch, "DEPTH", product->depth, rn_extent_binding(launch, b));
     rn_launch_int(launch, "X_ALIGNED", !product->x_transposed && product->depth % 4 == 0,
                   product->x_transposed ? RN_BIND_CONSTANT : rn_binding_of(b, RN_BIND_NUMBER));
 
@@ -190,6 +210,9 @@ rn_status rn_launch_product(rn_launch *launch, const rn_node *node, const rn_pro
                  4 * (int)rn_type_size(sum_type)};
     if (draft->settings->tune)
         RN_TRY(launch_rivals(launch, product, &p));
-    tiling t = choose(draft, &p);
+    const shape *form = choose(draft, &p);
+    tiling t = usual_tiling(draft, &p, form);
+    if (rn_tunes_groups(draft) && !form->stage_depth)
+        RN_TRY(launch_group_rivals(launch, product, &p, form, &t));
     return launch_tiling(launch, product, &t);
 }

@@ -6,7 +6,8 @@
 
 typedef struct {
     int64_t batches, rows, taps, depth, columns;
-    bool x_transposed, byte_dots;
+    bool x_transposed;
+    bool own_arithmetic; /* dot products or halves, which the staged loop does not have */
 } rn_product;
 
 /* Ends the launch of a conv, deconv or matmul whose factors have been declared. */

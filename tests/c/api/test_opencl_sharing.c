@@ -122,6 +122,38 @@ static void dma_bufs_are_used_in_place(void **extensions)
     rn_device_free(device);
 }
 
+/* Gives the launches that the last of several runs made one by one. */
+static int run_steadily(rn_device *device, rn_session *session)
+{
+    dma_buf terms = new_dma_buf(device), sums = new_dma_buf(device);
+    bind_sum(session, terms.buffer, sums.buffer);
+    for (int round = 0; round < 4; round++) {
+        stand_in.launches = 0;
+        write_terms(terms.values, round);
+        expect_ok(rn_session_run(session));
+        check_sums(sums.values, round);
+    }
+    free_dma_buf(device, sums);
+    free_dma_buf(device, terms);
+    return stand_in.launches;
+}
+
+/* The second pair of buffers might get the handles of the first, were those not retained. */
+static void steady_runs_are_replayed_where_the_driver_can(void **state)
+{
+    (void)state;
+    for (int offered = 0; offered < 2; offered++) {
+        setenv("RUNNEL_OPENCL_REPLAY", "1", 1); /* PoCL's version is provisional */
+        rn_device *device = open_pocl(offered ? KHR " cl_khr_command_buffer" : KHR);
+        unsetenv("RUNNEL_OPENCL_REPLAY");
+        rn_session *session = new_sum_session(device);
+        assert_int_equal(run_steadily(device, session) == 0, offered);
+        assert_int_equal(run_steadily(device, session) == 0, offered);
+        rn_session_free(session);
+        rn_device_free(device);
+    }
+}
+
 static void a_dma_buf_serves_one_run_at_a_time(void **state)
 {
     (void)state;
@@ -285,6 +317,7 @@ int main(void)
         cmocka_unit_test(a_ring_of_mapped_buffers_is_never_copied),
         cmocka_unit_test_prestate(dma_bufs_are_used_in_place, ARM),
         cmocka_unit_test_prestate(dma_bufs_are_used_in_place, KHR),
+        cmocka_unit_test(steady_runs_are_replayed_where_the_driver_can),
         cmocka_unit_test(a_dma_buf_serves_one_run_at_a_time),
         cmocka_unit_test_prestate(a_failed_import_leaves_the_descriptors_as_they_were, ARM),
         cmocka_unit_test_prestate(a_failed_import_leaves_the_descriptors_as_they_were, KHR),

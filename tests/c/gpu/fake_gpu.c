@@ -8,6 +8,7 @@
 #include "gpu/embedded.h"
 #include "graph/edit.h"
 #include "plan/plan.h"
+#include "plan/reference.h"
 #include "plan/weights.h"
 
 #define MAX_INPUTS 64
@@ -74,6 +75,10 @@ static rn_status launch(rn_gpu_queue *queue, const rn_dispatch *dispatch)
     assert_non_null(dispatch->kernel);
     report->largest_group = (int)rn_max_i64(report->largest_group, dispatch->group_size);
     report->groups = dispatch->groups[0];
+    report->last_group = dispatch->group_size;
+    int fastest = ((fake_gpu *)queue->gpu)->options.fastest_group;
+    if (fastest && dispatch->group_size != fastest)
+        rn_sleep(2e-3);
     return RN_OK;
 }
 
@@ -150,7 +155,10 @@ rn_device *fake_gpu_open(const fake_gpu_options *options)
                                .load = load,
                                .unload = unload,
                                .group_limit = group_limit};
-    fake->gpu.device = (rn_device){.name = "fake:0", .max_buffer_bytes = SIZE_MAX / 2};
+    fake->gpu.device = (rn_device){.name = "fake:0",
+                                   .max_buffer_bytes = SIZE_MAX / 2,
+                                   .flops_per_second = 1e9,
+                                   .bytes_per_second = 1e9};
     fake->gpu.driver = &fake->driver;
     fake->gpu.caps = options->caps.compute_units ? options->caps : small;
     rn_hash_add_string(&fake->gpu.compiler, options->version ? options->version : "");
@@ -196,12 +204,19 @@ rn_status fake_gpu_run(rn_device *device, const fake_gpu_work *work, fake_gpu_re
     expect_ok(rn_build(&builder, build_graph, (void *)work));
 
     rn_engine engine;
-    rn_settings settings = {.threads = 1, .half = work->half, .strict = true};
-    expect_ok(rn_engine_start(&engine, device, device, &settings));
+    rn_settings settings = {.threads = 1,
+                            .half = work->half,
+                            .strict = true,
+                            .tune = work->tune,
+                            .tuning = work->tuning};
+    rn_device *host;
+    expect_ok(rn_reference_kind.open(0, &(rn_device_options){0}, &host));
+    expect_ok(rn_engine_start(&engine, device, host, &settings));
     fake->report = (fake_gpu_report){0};
     rn_status status = plan_and_launch(&engine, &graph);
     *report = fake->report;
     report->compiled = engine.kernels_compiled;
     rn_engine_stop(&engine);
+    host->backend->close(host);
     return status;
 }

@@ -12,6 +12,7 @@ typedef struct {
     const char *version;   /* of the driver; may be NULL */
     int group_limit;       /* of each kernel; 0 for the device's */
     bool refuses_binaries;
+    int fastest_group; /* if not 0, a launch with groups of any other size takes 2 ms */
 
     /* Stands for the compiler, and is called from several threads. May be NULL. */
     rn_status (*check_source)(const char *source);
@@ -21,6 +22,7 @@ typedef struct {
     size_t compiled; /* from source */
     int largest_group;
     uint32_t groups; /* along x, in the last launch */
+    int last_group;
 } fake_gpu_report;
 
 /* Adds inputs and nodes to a graph, and returns its output. */
@@ -29,7 +31,8 @@ typedef rn_value *graph_maker(rn_builder *b, const void *context);
 typedef struct {
     graph_maker *make;
     const void *context;
-    bool half, varies;
+    bool half, varies, tune;
+    rn_tuning tuning;
 } fake_gpu_work;
 
 rn_device *fake_gpu_open(const fake_gpu_options *options);

@@ -43,6 +43,9 @@ static const rn_gpu_caps board = {.compute_units = 4,
                                   .local_bytes = 4096,
                                   .vector_accumulators = 4,
                                   .byte_dots = true,
+                                  .half_products = true,
+                                  .slow_compiler = true,
+                                  .image_quads = 65536,
                                   .int64 = true};
 
 static rn_nvrtc nvrtc;

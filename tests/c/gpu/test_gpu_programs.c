@@ -10,6 +10,7 @@
 #include "expect.h"
 #include "gpu/samples.h"
 #include "ops/map.h"
+#include "ops/softmax.h"
 
 static fake_gpu_report run_encoder(rn_device *device, int64_t tokens, bool varies)
 {
@@ -258,6 +259,60 @@ static void writers_may_share_a_cache(void **state)
     assert_int_equal(compile_cached(*state), 0);
 }
 
+/* ---- Tuning ---- */
+
+typedef struct {
+    size_t calls, first_done, last_done, total;
+} progress;
+
+static void note_progress(void *context, size_t done, size_t total)
+{
+    progress *p = context;
+    assert_true(p->calls == 0 || done > p->last_done);
+    if (p->calls++ == 0)
+        p->first_done = done;
+    p->last_done = done;
+    p->total = total;
+}
+
+/* Two steps, of which the last is much the larger. */
+static rn_value *small_then_large(rn_builder *b, const void *context)
+{
+    (void)context;
+    rn_value *row =
+        rn_softmax(b, rn_unary(b, RN_EXPR_NEG, rn_input(b, RN_F32, RN_SHAPE(64))), 0, false);
+    return rn_add(b, rn_input(b, RN_F32, RN_SHAPE(1000, 64)), row);
+}
+
+/* Each call is like a new process. Groups of 32 are the fastest, and not the usual. */
+static progress tune(const char *folder, double seconds, fake_gpu_report *report)
+{
+    progress seen = {0};
+    rn_device *device =
+        fake_gpu_open(&(fake_gpu_options){.cache_dir = folder, .fastest_group = 32});
+    fake_gpu_work work = {small_then_large, .tune = true,
+                          .tuning = {seconds, note_progress, &seen}};
+    expect_ok(fake_gpu_run(device, &work, report));
+    fake_gpu_close(device);
+    return seen;
+}
+
+static void tuning_takes_the_costliest_first_and_goes_on_next_time(void **state)
+{
+    const char *folder = ((const cache *)*state)->root;
+    fake_gpu_report report;
+    progress seen = tune(folder, 1e-9, &report);
+    assert_true(seen.first_done == 0 && seen.last_done == 1 && seen.total == 2);
+    assert_int_equal(report.last_group, 32);
+
+    seen = tune(folder, 0, &report);
+    assert_true(seen.last_done == 1 && seen.total == 1);
+
+    assert_int_equal(tune(folder, 0, &report).calls, 0);
+    assert_int_equal(report.last_group, 32);
+    assert_int_equal(report.compiled, 0);
+}
+
 #define CACHE_TEST(test) cmocka_unit_test_setup_teardown(test, make_cache, remove_cache)
 
 int main(void)
@@ -272,6 +327,7 @@ int main(void)
         CACHE_TEST(a_stale_cache_is_rebuilt),
         CACHE_TEST(a_cache_that_cannot_be_written_only_costs_time),
         CACHE_TEST(writers_may_share_a_cache),
+        CACHE_TEST(tuning_takes_the_costliest_first_and_goes_on_next_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
