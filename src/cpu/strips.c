@@ -154,6 +154,8 @@ static bool find_strips(const rn_cpu_draft *d, int64_t rows, rn_strips *out)
     int64_t width = strip_width(d->kernels);
     if (attrs->transpose_b && rn_strips_of_blocks(weights, width, out))
         return true;
+    if (d->draft->settings->half && d->kernels->gemm[RN_WORDS_HALVES])
+        return false; /* the general panels are 16-bit too, and multiply faster */
     return (rows <= FEW_ROWS || d->draft->graph->varies) && rn_count(weights) >= MIN_HALVES &&
            rn_strips_of_halves(weights, attrs->transpose_b, width, out) && out->columns >= width;
 }

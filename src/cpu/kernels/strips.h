@@ -13,7 +13,8 @@ enum {
     STRIP_COLUMNS = RN_STRIP_VECTORS * LANES,
     STRIP_SUMS = RN_STRIP_ROWS * RN_STRIP_VECTORS,
     GROUP_VECTORS = 32 / LANES,
-    STRIP_FETCH_BYTES = 2048, /* how far ahead of its loads a product asks for weights */
+    STRIP_FETCH_BYTES =
+        8192, /* two pages ahead, which hides their misses of the address cache too */
 };
 
 /* Where code number `k` lies in its word. */
@@ -44,9 +45,12 @@ INLINE vf load_zeros(const rn_strip_weights *w, size_t index)
                     : zero;
 }
 
-INLINE void fetch_ahead(const void *at, size_t bytes)
+/* Into the second cache, which takes more requests at once than the first. Of a row of a strip,
+ * only the vectors `v` that start a line need ask. */
+INLINE void fetch_ahead(const void *at, size_t bytes, int v)
 {
-    __builtin_prefetch((const char *)at + bytes);
+    if (v * sizeof(vi) % FETCH_BYTES == 0)
+        __builtin_prefetch((const char *)at + bytes, 0, 2);
 }
 
 /* ---- Rows ---- */
@@ -120,7 +124,8 @@ typedef struct {
     strip_rows kind;
 } strip_tile;
 
-#define FOR_EACH_SUM(t, i) UNROLLED for (int i = 0; i < (t)->count * RN_STRIP_VECTORS; i++)
+/* Loops with `i` over the sums of a tile. */
+#define FOR_EACH_SUM(t) UNROLLED for (int i = 0; i < (t)->count * RN_STRIP_VECTORS; i++)
 
 /* Adds a vector of weights times each row's float at `offset`. */
 INLINE void add_step(const strip_tile *t, size_t offset, vf weights, int v, vf *sums)
@@ -158,7 +163,7 @@ INLINE void sum_floats(const strip_tile *t, const char *words, size_t offset, si
         UNROLLED
         for (int v = 0; v < RN_STRIP_VECTORS; v++, words += sizeof(vi)) {
             vu word = (vu)vi_load(words);
-            fetch_ahead(words, STRIP_FETCH_BYTES);
+            fetch_ahead(words, STRIP_FETCH_BYTES, v);
             UNROLLED
             for (int k = 0; k < per_word; k++) {
                 vu code = word >> (code_shift(k) & 16) & mask << code_shift(k) % 16;
@@ -168,7 +173,7 @@ INLINE void sum_floats(const strip_tile *t, const char *words, size_t offset, si
         }
     }
     gather_spare_sums(t, sums);
-    FOR_EACH_SUM(t, i) out[i] = sums[i];
+    FOR_EACH_SUM(t) out[i] = sums[i];
 }
 
 #if FAVOUR_SPEED
@@ -182,7 +187,7 @@ INLINE void sum_nibbles(const strip_tile *t, const char *words, size_t offset, s
         UNROLLED
         for (int v = 0; v < RN_STRIP_VECTORS; v++, words += sizeof(vi)) {
             vu word = (vu)vi_load(words);
-            fetch_ahead(words, STRIP_FETCH_BYTES);
+            fetch_ahead(words, STRIP_FETCH_BYTES, v);
             UNROLLED
             for (int i = 0; i < quads * t->count; i++) {
                 int quad = i / t->count, r = i % t->count;
@@ -193,7 +198,7 @@ INLINE void sum_nibbles(const strip_tile *t, const char *words, size_t offset, s
             }
         }
     }
-    FOR_EACH_SUM(t, i) out[i] = vi_total_nibble_dots(dots[i], t->kind == ROWS_FOR_DOTS);
+    FOR_EACH_SUM(t) out[i] = vi_total_nibble_dots(dots[i], t->kind == ROWS_FOR_DOTS);
 }
 
 INLINE void sum_bytes(const strip_tile *t, const char *words, size_t offset, size_t group, vf *out)
@@ -202,7 +207,7 @@ INLINE void sum_bytes(const strip_tile *t, const char *words, size_t offset, siz
     sum_nibbles(t, words, offset, group, 0, low);
     if (t->type == RN_U8)
         sum_nibbles(t, words, offset, group, 4, high);
-    FOR_EACH_SUM(t, i) out[i] = vi_to_float(low[i] + high[i] * 16);
+    FOR_EACH_SUM(t) out[i] = vi_to_float(low[i] + high[i] * 16);
 }
 #else
 #define sum_bytes sum_floats /* without an instruction for them, bytes gain nothing */
@@ -227,7 +232,7 @@ INLINE void multiply_codes(const strip_tile *t, const rn_strip_weights *shared, 
         UNROLLED
         for (int v = 0; v < RN_STRIP_VECTORS; v++) {
             size_t at = block + v * LANES;
-            fetch_ahead(w.scales, at * (w.scale_type == RN_F32 ? 4 : 2) + STRIP_FETCH_BYTES / 4);
+            fetch_ahead(w.scales, at * (w.scale_type == RN_F32 ? 4 : 2) + STRIP_FETCH_BYTES / 4, v);
             vf scales = load_scales(&w, at), zeros = load_zeros(&w, at);
             UNROLLED
             for (int r = 0; r < t->count; r++) {
@@ -245,7 +250,7 @@ INLINE void multiply_codes(const strip_tile *t, const rn_strip_weights *shared, 
 INLINE void add_halves(const strip_tile *t, const uint16_t *halves, size_t k, vf *sums)
 {
     halves += k * STRIP_COLUMNS;
-    fetch_ahead(halves, STRIP_FETCH_BYTES);
+    fetch_ahead(halves, STRIP_FETCH_BYTES, 0);
     UNROLLED
     for (int v = 0; v < RN_STRIP_VECTORS; v++)
         add_step(t, k * RN_WORD, load_floats(halves, v * LANES, t->type), v, sums);
@@ -278,7 +283,7 @@ INLINE void multiply_strip(const rn_strip_weights *w, size_t strip, const char *
         multiply_codes(&t, w, strip, sums);
     else
         multiply_halves(&t, w, strip, sums);
-    FOR_EACH_SUM(&t, i) out[i] = (vi)sums[i];
+    FOR_EACH_SUM(&t) out[i] = (vi)sums[i];
 }
 
 #define STRIP_MULTIPLIER(name, count, type, kind)                                               \
@@ -340,25 +345,42 @@ static void strip_product(const rn_strip_job *job)
 
 /* ---- Panels ---- */
 
-static void expand_vector(const rn_strip_weights *shared, size_t column, float *to)
+/* Of the vector of columns that starts at `column`, the index of element 0 in a part of `length`.
+ */
+INLINE size_t vector_start(size_t column, size_t length)
+{
+    return column / STRIP_COLUMNS * length * STRIP_COLUMNS + column % STRIP_COLUMNS;
+}
+
+INLINE void expand_halves(const rn_strip_weights *w, const size_t *columns, float *to, rn_type type)
+{
+    const size_t depth = w->depth;
+    const uint16_t *from[PANEL_VECTORS];
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        from[v] = (const uint16_t *)w->codes + vector_start(columns[v], depth);
+    for (size_t k = 0; k < depth; k++) {
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++, to += LANES) {
+            if (v % RN_STRIP_VECTORS == 0)
+                fetch_ahead(from[v] + k * STRIP_COLUMNS, STRIP_FETCH_BYTES, 0);
+            vf_store(to, load_floats(from[v], k * STRIP_COLUMNS, type));
+        }
+    }
+}
+
+static void expand_codes(const rn_strip_weights *shared, size_t column, float *to)
 {
     const rn_strip_weights w = *shared;
-    const size_t strip = column / STRIP_COLUMNS, lane = column % STRIP_COLUMNS;
-    if (!w.scales) {
-        for (size_t k = 0; k < w.depth; k++, to += PANEL_COLUMNS)
-            vf_store(to,
-                     load_floats(w.codes, (strip * w.depth + k) * STRIP_COLUMNS + lane, w.type));
-        return;
-    }
     const size_t per_word = w.type == RN_U8 ? 4 : 8;
     const uint32_t mask = w.type == RN_U8 ? 0xff : 0xf;
-    const int32_t *words =
-        (const int32_t *)w.codes + strip * (w.depth / per_word) * STRIP_COLUMNS + lane;
-    for (size_t k = 0, block = strip * w.blocks; k < w.depth; block++) {
-        vf scales = load_scales(&w, block * STRIP_COLUMNS + lane);
-        vf zeros = load_zeros(&w, block * STRIP_COLUMNS + lane);
+    const int32_t *words = (const int32_t *)w.codes + vector_start(column, w.depth / per_word);
+    for (size_t k = 0, block = vector_start(column, w.blocks); k < w.depth;
+         block += STRIP_COLUMNS) {
+        vf scales = load_scales(&w, block), zeros = load_zeros(&w, block);
         for (size_t end = least(k + w.block, w.depth); k < end; k += per_word) {
             vu word = (vu)vi_load(words);
+            fetch_ahead(words, STRIP_FETCH_BYTES, 0);
             for (size_t quad = 0; quad < per_word / 4; quad++, word >>= 4) {
                 UNROLLED
                 for (int j = 0; j < 4; j++, to += PANEL_COLUMNS)
@@ -369,10 +391,19 @@ static void expand_vector(const rn_strip_weights *shared, size_t column, float *
     }
 }
 
-static void strip_expand(const rn_strip_weights *w, size_t first, size_t columns, float *panel)
+/* Vectors past the last column repeat the first. */
+static void strip_expand(const rn_strip_weights *w, size_t first, size_t count, float *panel)
 {
-    for (size_t column = 0; column < PANEL_COLUMNS; column += LANES)
-        expand_vector(w, first + (column < columns ? column : 0), panel + column);
+    size_t columns[PANEL_VECTORS];
+    for (size_t v = 0; v < PANEL_VECTORS; v++)
+        columns[v] = first + (v * LANES < count ? v * LANES : 0);
+    if (w->type == RN_F16)
+        expand_halves(w, columns, panel, RN_F16);
+    else if (w->type == RN_BF16)
+        expand_halves(w, columns, panel, RN_BF16);
+    else
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            expand_codes(w, columns[v], panel + v * LANES);
 }
 
 #endif
