@@ -177,10 +177,12 @@ static operand simplify(rn_builder *b, operand x, label_set needed)
 
 /* ---- Two operands ---- */
 
-/* The labels of x's axes of extent 1 that `other` has longer. x is the same all along them, so it
- * can do without them, and shared weights are not copied for each row of a batch. */
+/* The labels of x's axes of extent 1 that `other` has longer, or has at all if x is weights. x is
+ * the same all along them, so it can do without them, and weights stay one matrix for the whole
+ * batch. */
 static label_set broadcast_labels(rn_builder *b, const operand *x, const operand *other)
 {
+    bool is_weights = x->value->constant && !other->value->constant;
     label_set set = 0;
     for (int axis = 0; axis < x->labels.count; axis++) {
         int label = x->labels.at[axis];
@@ -190,26 +192,31 @@ static label_set broadcast_labels(rn_builder *b, const operand *x, const operand
         int64_t extent = rn_dim(other->value, axis_of(&other->labels, label));
         rn_require(b, extent == own || extent == 1 || own == 1,
                    "axes of one label differ in extent");
-        set |= own == 1 && extent != 1 ? bit(label) : 0;
+        set |= own == 1 && (extent != 1 || is_weights) ? bit(label) : 0;
     }
     return set;
 }
 
-/* x as [batch, its own axes, summed], with the first and last in the order of `lead`. */
+/* x as [batch..., its own axes, summed], with the first and last in the order of `lead`. The summed
+ * axes are merged into one, and so are its own unless it `keeps_rows`. */
 static rn_value *as_matrices(rn_builder *b, const operand *x, const labels *lead, label_set batch,
-                             label_set summed)
+                             label_set summed, bool keeps_rows)
 {
     labels order = {0};
     push_those(b, &order, lead, batch);
-    int first_own = order.count;
+    int first_merged = order.count;
     push_those(b, &order, &x->labels, ~(batch | summed));
     int first_summed = order.count;
     push_those(b, &order, lead, summed);
+    if (keeps_rows && first_summed > first_merged)
+        first_merged = first_summed - 1;
+
     rn_value *y = arrange(b, x, &order);
-    return rn_reshape(b, y,
-                      RN_SHAPE(rn_shape_product(&y->shape, 0, first_own),
-                               rn_shape_product(&y->shape, first_own, first_summed),
-                               rn_shape_product(&y->shape, first_summed, order.count)));
+    rn_shape shape = y->shape;
+    shape.rank = first_merged;
+    rn_push_dim(b, &shape, rn_shape_product(&y->shape, first_merged, first_summed));
+    rn_push_dim(b, &shape, rn_shape_product(&y->shape, first_summed, order.count));
+    return rn_reshape(b, y, shape);
 }
 
 static operand contract(rn_builder *b, operand x, operand y, label_set needed)
@@ -221,13 +228,14 @@ static operand contract(rn_builder *b, operand x, operand y, label_set needed)
     y = simplify(b, y, ~y_lacks & (needed | ~x_lacks));
     label_set shared = set_of(&x.labels) & set_of(&y.labels);
     label_set batch = shared & needed, summed = shared & ~needed;
-    rn_value *left = as_matrices(b, &x, &x.labels, batch, summed);
-    rn_value *right = as_matrices(b, &y, &x.labels, batch, summed);
+    rn_value *left = as_matrices(b, &x, &x.labels, batch, summed, !batch);
+    rn_value *right = as_matrices(b, &y, &x.labels, batch, summed, false);
+    int last = right->shape.rank - 1;
     rn_matmul_attrs attrs = {.transpose_b = true};
     if (rn_type_is_integer(left->type) && rn_type_bits(left->type) >= 32)
         attrs.sum_type = left->type;
     rn_value *product = summed ? rn_matmul(b, left, right, NULL, &attrs)
-                               : rn_mul(b, left, rn_move_axis(b, right, 1, 2));
+                               : rn_mul(b, left, rn_move_axis(b, right, last, last - 1));
 
     operand z = {0};
     push_those(b, &z.labels, &x.labels, batch);

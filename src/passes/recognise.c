@@ -1,4 +1,5 @@
-/* recognise.c: finds norms and softmax where a model spells them out. Each rule removes a reduce.
+/* recognise.c: finds norms and softmax where a model spells them out. Each rule removes a reduce,
+ * or a map after one.
  */
 #include "ops/norm.h"
 #include "ops/reduce.h"
@@ -16,6 +17,23 @@ static rn_value *reduced(const rn_value *value, rn_reduce_kind kind, rn_axes *ax
         return NULL;
     *axes = attrs->axes;
     return reduce->in[0];
+}
+
+/* sum(x) / n = sum(x) * (1 / n) = mean(x), for floats. The other rules look for the mean. */
+static rn_value *recognise_mean(rn_builder *b, const rn_node *map)
+{
+    bool divides = rn_computed_by(map->out[0], RN_EXPR_DIV);
+    rn_axes axes = 0;
+    rn_value *x = divides || rn_computed_by(map->out[0], RN_EXPR_MUL)
+                      ? reduced(map->in[0], RN_REDUCE_SUM, &axes)
+                      : NULL;
+    if (!x || x->type != RN_F32 || !rn_used_once(map->in[0]) ||
+        !rn_same_form(map->in[0], map->out[0]))
+        return NULL;
+    float count = (float)rn_count(x) / (float)rn_count(map->out[0]);
+    return count > 0 && rn_is_number(b, map->in[1], divides ? count : 1 / count)
+               ? rn_reduce(b, x, RN_REDUCE_MEAN, axes)
+               : NULL;
 }
 
 /* If `value` is x - reduce(x) over these axes: x. Otherwise NULL. */
@@ -183,6 +201,7 @@ static rn_value *recognise_log_softmax(rn_builder *b, const rn_node *sub)
 }
 
 const rn_rule rn_recognition_rules[] = {
+    {&rn_op_map, recognise_mean},
     {&rn_op_map, recognise_norm},
     {&rn_op_map, recognise_distributed_norm},
     {&rn_op_map, recognise_softmax},

@@ -1,9 +1,11 @@
 /* elementwise.c: arithmetic, comparisons, activations and casts. */
 #include "import/nnef/operators.h"
 
+#include "import/nnef/images.h"
 #include "ops/formulas.h"
 #include "ops/map.h"
 #include "ops/quantize.h"
+#include "ops/reshape.h"
 
 /* Added to a comparison's variant: the operands change places. */
 enum { SWAPPED = RN_EXPR_OP_COUNT };
@@ -13,13 +15,21 @@ static rn_value *as_float(rn_builder *b, rn_value *x)
     return rn_type_is_float(x->type) ? x : rn_cast(b, x, RN_F32);
 }
 
+/* `shape` is what rn_nnef_work_on_image gave. */
+static rn_value *viewed(rn_builder *b, rn_value *y, const rn_shape *shape)
+{
+    return shape ? rn_reshape(b, y, *shape) : y;
+}
+
 static rn_value *lower_unary(rn_builder *b, const rn_nnef_call *c)
 {
     rn_value *x = rn_nnef_operand(c);
     rn_expr_op op = (rn_expr_op)c->variant;
     if (op >= RN_EXPR_FLOOR && op <= RN_EXPR_ROUND && !rn_type_is_float(x->type))
         return x;
-    return rn_unary(b, op, op >= RN_EXPR_SQRT && op <= RN_EXPR_SIGMOID ? as_float(b, x) : x);
+    const rn_shape *view = rn_nnef_work_on_image(b, &x, 1);
+    x = op >= RN_EXPR_SQRT && op <= RN_EXPR_SIGMOID ? as_float(b, x) : x;
+    return viewed(b, rn_unary(b, op, x), view);
 }
 
 static rn_value *lower_binary(rn_builder *b, const rn_nnef_call *c)
@@ -27,7 +37,11 @@ static rn_value *lower_binary(rn_builder *b, const rn_nnef_call *c)
     rn_value *x = rn_nnef_operand(c), *y = rn_nnef_tensor(c, "y");
     rn_expr_op op = (rn_expr_op)(c->variant % SWAPPED);
     rn_nnef_unify(b, &x, &y);
-    return c->variant >= SWAPPED ? rn_binary(b, op, y, x) : rn_binary(b, op, x, y);
+    bool swaps = c->variant >= SWAPPED;
+    rn_value *both[] = {swaps ? y : x, swaps ? x : y};
+    /* A square is likely part of a norm, which passes must find in one piece. */
+    const rn_shape *view = x == y ? NULL : rn_nnef_work_on_image(b, both, 2);
+    return viewed(b, rn_binary(b, op, both[0], both[1]), view);
 }
 
 static rn_value *lower_select(rn_builder *b, const rn_nnef_call *c)
@@ -39,21 +53,23 @@ static rn_value *lower_select(rn_builder *b, const rn_nnef_call *c)
     rn_value *all[] = {condition, yes, no};
     for (int i = 0; i < 3; i++)
         all[i] = all[i]->shape.rank == 0 ? all[i] : rn_nnef_extend(b, all[i], rank);
-    return rn_select(b, all[0], all[1], all[2]);
+    const rn_shape *view = rn_nnef_work_on_image(b, all, 3);
+    return viewed(b, rn_select(b, all[0], all[1], all[2]), view);
 }
 
-enum { COPY, ROUND, SOFTPLUS, GELU, HARD_SWISH };
+enum { COPY, ROUND, SOFTPLUS, GELU, TANH_GELU, HARD_SWISH };
 
-static rn_value *lower_formula(rn_builder *b, const rn_nnef_call *c)
+static rn_value *formula(rn_builder *b, int variant, rn_value *x)
 {
-    rn_value *x = rn_nnef_operand(c);
-    switch (c->variant) {
+    switch (variant) {
     case ROUND:
         return rn_type_is_float(x->type) ? rn_round_away(b, x) : x;
     case SOFTPLUS:
         return rn_softplus(b, x);
     case GELU:
         return rn_gelu(b, x, false);
+    case TANH_GELU:
+        return rn_gelu(b, x, true);
     case HARD_SWISH:
         return rn_hard_swish(b, x);
     default:
@@ -61,14 +77,16 @@ static rn_value *lower_formula(rn_builder *b, const rn_nnef_call *c)
     }
 }
 
+static rn_value *lower_formula(rn_builder *b, const rn_nnef_call *c)
+{
+    rn_value *x = rn_nnef_operand(c);
+    const rn_shape *view = c->variant == COPY ? NULL : rn_nnef_work_on_image(b, &x, 1);
+    return viewed(b, formula(b, c->variant, x), view);
+}
+
 static rn_value *lower_elu(rn_builder *b, const rn_nnef_call *c)
 {
     return rn_elu(b, rn_nnef_operand(c), rn_nnef_real(c, "alpha"));
-}
-
-static rn_value *lower_tanh_gelu(rn_builder *b, const rn_nnef_call *c)
-{
-    return rn_gelu(b, rn_nnef_operand(c), true);
 }
 
 static rn_value *lower_generic_cast(rn_builder *b, const rn_nnef_call *c)
@@ -158,7 +176,7 @@ const rn_nnef_op rn_nnef_elementwise_ops[] = {
     {"gelu(x)", lower_formula, GELU},
     {"tract_core_hard_swish(x)", lower_formula, HARD_SWISH},
     {"elu(x, alpha = 1.0)", lower_elu},
-    {"_tanh_gelu(x)", lower_tanh_gelu},
+    {"_tanh_gelu(x)", lower_formula, TANH_GELU},
     {"cast(input)", lower_generic_cast},
     {"tract_core_cast(input, to = '')", lower_cast},
 

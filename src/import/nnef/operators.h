@@ -29,7 +29,7 @@ typedef struct rn_nnef_op {
 extern const rn_nnef_op rn_nnef_source_ops[], rn_nnef_elementwise_ops[], rn_nnef_layout_ops[],
     rn_nnef_index_ops[], rn_nnef_window_ops[], rn_nnef_resize_ops[], rn_nnef_reduce_ops[],
     rn_nnef_product_ops[], rn_nnef_quantized_ops[], rn_nnef_recurrent_ops[],
-    rn_nnef_transformer_ops[], rn_nnef_signal_ops[];
+    rn_nnef_transformer_ops[], rn_nnef_signal_ops[], rn_nnef_scan_ops[];
 
 /* All of the tables, then NULL. */
 extern const rn_nnef_op *const rn_nnef_tables[];

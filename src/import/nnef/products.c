@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "import/einsum.h"
+#include "import/nnef/images.h"
+#include "ops/conv.h"
 #include "ops/copy.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
@@ -37,6 +39,26 @@ static rn_value *multiply(rn_builder *b, rn_value *left, rn_value *right, rn_val
     return rn_matmul(b, left, right, bias, &attrs);
 }
 
+/* weights [M, C] times x [..., C, pixels] as a conv, if x is a flattened image. Otherwise NULL. */
+static rn_value *as_pointwise_conv(rn_builder *b, rn_value *weights, rn_value *x)
+{
+    int channel_axis;
+    rn_value *image = rn_nnef_image_behind(x, &channel_axis);
+    if (!image || channel_axis != x->shape.rank - 2 || image->shape.rank > 2 + RN_MAX_SPATIAL ||
+        weights->shape.rank > x->shape.rank || !is_one_matrix(weights) ||
+        !rn_type_is_float(x->type) || !rn_types_mix(x->type, weights->type))
+        return NULL;
+    int last = image->shape.rank - 1;
+    rn_conv_attrs attrs = {{last - 1}, .groups = 1};
+    for (int i = 0; i < attrs.window.rank; i++)
+        attrs.window.axes[i] = (rn_window_axis){1, 1, 1};
+    weights = rn_unsqueeze(b, as_matrix(b, weights), rn_axes_range(1, last));
+    rn_value *y = rn_conv(b, rn_move_axis(b, image, 1, last), weights, NULL, &attrs);
+    rn_shape shape = x->shape;
+    shape.dims[channel_axis] = rn_dim(y, last);
+    return rn_reshape(b, rn_move_axis(b, y, last, 1), shape);
+}
+
 static rn_value *lower_matmul(rn_builder *b, const rn_nnef_call *c)
 {
     rn_value *left = rn_nnef_operand(c), *right = rn_nnef_tensor(c, "B");
@@ -46,8 +68,12 @@ static rn_value *lower_matmul(rn_builder *b, const rn_nnef_call *c)
     if (!left->constant || right->constant)
         return multiply(b, left, right, NULL, (rn_matmul_attrs){transpose_a, transpose_b});
 
-    /* W x = (x^T W^T)^T. Tract writes pointwise convs so; this way round, the weights are packed
-     * and the transposes cancel those of the convs next to it. */
+    rn_value *conv = transpose_a || transpose_b ? NULL : as_pointwise_conv(b, left, right);
+    if (conv)
+        return conv;
+
+    /* W x = (x^T W^T)^T. This way round the weights are packed, and the transposes cancel those of
+     * any convs next to it. */
     rn_value *rows = transpose_b ? right : swap_last_axes(b, right);
     return swap_last_axes(b, multiply(b, rows, left, NULL, (rn_matmul_attrs){false, !transpose_a}));
 }

@@ -1,16 +1,12 @@
-/* scan.c: tract's scan, and its recurrent cells. */
+/* scan.c: tract's scan. */
 #include "import/nnef/expand.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "import/cells.h"
-#include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/indexing.h"
-#include "ops/map.h"
-#include "ops/matmul.h"
-#include "ops/recurrent.h"
 #include "ops/reshape.h"
 
 typedef rn_nnef_term term;
@@ -298,69 +294,10 @@ static rn_value *lower_scan(rn_builder *b, const rn_nnef_call *c)
     return c->out[0];
 }
 
-/* ---- Cells ---- */
-
-/* Gate number `index` of those that lie side by side on the last axis. */
-static rn_value *lower_gate(rn_builder *b, const rn_nnef_call *c)
-{
-    rn_value *x = rn_nnef_operand(c);
-    int64_t hidden = rn_nnef_int(c, "hidden");
-    return rn_slice(b, x, rn_check_axis(b, -1, x->shape.rank),
-                    rn_check_product(b, hidden, rn_nnef_int(c, "index")), hidden);
-}
-
-/* x is [batch, time, features]. The bias is the input's for each gate, and then the state's. */
-static rn_value *lower_gru(rn_builder *b, const rn_nnef_call *c)
-{
-    rn_value *x = rn_nnef_operand(c);
-    rn_nnef_check_rank(b, x, "the input", 3, 3);
-    int64_t hidden = rn_nnef_int(c, "hidden"), width = rn_check_product(b, hidden, 3);
-    bool is_projected = rn_nnef_int(c, "projected");
-    rn_value *in[RN_RECURRENT_INPUT_COUNT] = {
-        [RN_RECURRENT_WEIGHTS] = rn_reshape(b, rn_nnef_tensor(c, "r"), RN_SHAPE(width, hidden)),
-        [RN_RECURRENT_HIDDEN] =
-            rn_reshape(b, rn_nnef_tensor(c, "initial_h"), RN_SHAPE(rn_dim(x, 0), hidden)),
-    };
-    rn_value *bias = NULL;
-    if (rn_nnef_int(c, "has_bias")) {
-        rn_value *both = rn_reshape(b, rn_nnef_tensor(c, "b"), RN_SHAPE(2 * width));
-        in[RN_RECURRENT_RESET_BIAS] = rn_slice(b, both, 0, width + 2 * hidden, hidden);
-        bias = rn_pad(b, rn_slice(b, both, 0, width, 2 * hidden),
-                      &(rn_pad_attrs){.after = {hidden}}, NULL);
-        bias = is_projected ? bias : rn_add(b, bias, rn_slice(b, both, 0, 0, width));
-    }
-    if (!is_projected) {
-        rn_value *weights = rn_reshape(b, rn_nnef_tensor(c, "w"), RN_SHAPE(width, rn_dim(x, 2)));
-        x = rn_matmul(b, x, weights, NULL, &(rn_matmul_attrs){.transpose_b = true});
-    }
-    in[RN_RECURRENT_GATES] = rn_move_axis(b, bias ? rn_add(b, x, bias) : x, 1, 0);
-    const rn_node *node =
-        rn_recurrent(b, in, &(rn_recurrent_attrs){RN_CELL_GRU, rn_nnef_int(c, "chunk") < 0, true});
-    c->out[1] = rn_unsqueeze(b, node->out[1], rn_axis(1));
-    rn_value *y = rn_move_axis(b, node->out[0], 0, 1);
-    return rn_nnef_int(c, "emit_y") ? y : rn_slice(b, y, 1, 0, 0);
-}
-
-const rn_nnef_op rn_nnef_recurrent_ops[] = {
+const rn_nnef_op rn_nnef_scan_ops[] = {
     {"tract_core_scan(body, scan, full = [], state = [], output, skip = 0, "
      "reset_every_turn = false, external_state = false)",
      NULL, RN_NNEF_SCAN},
     {"_scan()", lower_scan},
-    {"tract_core_gru_seq(x, w = 0, r, b = 0, initial_h, hidden, chunk, has_bias = 0, "
-     "reset_every_turn = 0, emit_y = 1, projected = 0)",
-     lower_gru, 0, 1},
-    {"_gate(x, hidden, index)", lower_gate},
-    {"_like(x, model) = reshape(x, shape_of(model))"},
-    {"_blend(z, n, h) = n + z * (h - n)"},
-    {"_gru_step(x, r, h, n) = _blend(sigmoid(_gate(x, n, 0) + _gate(r, n, 0)), tanh(_gate(x, n, 2) "
-     "+ sigmoid(_gate(x, n, 1) + _gate(r, n, 1)) * _gate(r, n, 2)), h)"},
-    {"tract_core_gru_epilogue(xh, rh, h_prev, hidden) = _like(_gru_step(reshape(xh, [-1, 3 * "
-     "hidden]), "
-     "reshape(rh, [-1, 3 * hidden]), reshape(h_prev, [-1, hidden]), hidden), h_prev)"},
-    {"_lstm_results(o, c, model) = (_like(sigmoid(o) * tanh(c), model), _like(c, model))"},
-    {"_lstm_step(x, c, n) = _lstm_results(_gate(x, n, 1), sigmoid(_gate(x, n, 2)) * "
-     "reshape(c, [-1, n]) + sigmoid(_gate(x, n, 0)) * tanh(_gate(x, n, 3)), c)"},
-    {"tract_core_lstm_epilogue(preact, c_prev, hidden) = "
-     "_lstm_step(reshape(preact, [-1, 4 * hidden]), c_prev, hidden)"},
     {0},
 };

@@ -4,13 +4,13 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "ops/attention.h"
 #include "ops/causal_conv.h"
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/gated_delta.h"
 #include "ops/iota.h"
 #include "ops/map.h"
-#include "ops/matmul.h"
 #include "ops/reshape.h"
 #include "ops/softmax.h"
 
@@ -30,63 +30,52 @@ static rn_value *lower_rope(rn_builder *b, const rn_nnef_call *c)
 }
 
 /* A mask is added, or says which scores to keep. */
-static rn_value *apply_mask(rn_builder *b, rn_value *scores, rn_value *mask)
+static rn_value *as_bias(rn_builder *b, rn_value *mask, const rn_value *scores)
 {
-    if (mask->type == RN_BOOL)
-        mask =
-            rn_select(b, mask, rn_scalar_like(b, scores, 0), rn_scalar_like(b, scores, -INFINITY));
-    return rn_add(b, scores, rn_cast(b, mask, scores->type));
+    if (mask->type != RN_BOOL)
+        return rn_types_mix(mask->type, scores->type) ? mask : rn_cast(b, mask, scores->type);
+    return rn_select(b, mask, rn_scalar_like(b, scores, 0), rn_scalar_like(b, scores, -INFINITY));
 }
 
 static rn_value *lower_masked_softmax(rn_builder *b, const rn_nnef_call *c)
 {
     rn_value *x = rn_nnef_operand(c), *mask = rn_nnef_tensor(c, "mask");
-    x = apply_mask(b, rn_with_scalar(b, RN_EXPR_MUL, x, rn_nnef_real(c, "scale")), mask);
+    x = rn_add(b, rn_with_scalar(b, RN_EXPR_MUL, x, rn_nnef_real(c, "scale")), as_bias(b, mask, x));
     x = rn_softmax(b, x, rn_check_axis(b, -1, x->shape.rank), false);
     return rn_nnef_int(c, "post_softmax_mask") ? rn_select(b, mask, x, rn_scalar_like(b, x, 0)) : x;
 }
 
-/* Tensors are [batch, heads, tokens, width]. The last query stands at the last key. */
-static rn_value *causal_mask(rn_builder *b, const rn_value *query, const rn_value *key)
+static rn_value *with_four_axes(rn_builder *b, rn_value *x)
 {
-    rn_value *past = rn_from_shape(rn_scalar_int(b, RN_I64, rn_dim(key, -2) - rn_dim(query, -2)));
-    rn_value *rows = rn_along_axis(b, rn_iota(b, RN_I64, rn_dim(query, -2)), 0, 2);
-    return rn_binary(b, RN_EXPR_LE, rn_iota(b, RN_I64, rn_dim(key, -2)), rn_add(b, rows, past));
+    rn_nnef_check_rank(b, x, "an argument", 0, 4);
+    return rn_unsqueeze(b, x, rn_axes_range(0, 4 - x->shape.rank));
 }
 
-/* The heads of x that share a head of `shared` are rows of one matrix. */
-static rn_value *grouped_product(rn_builder *b, rn_value *x, rn_value *shared, bool transposed)
-{
-    rn_shape shape = x->shape, grouped = shape;
-    int heads = shape.rank - 3;
-    int64_t groups = rn_dim(shared, heads);
-    rn_require(b, groups >= 1 && shape.dims[heads] % groups == 0,
-               "%" PRId64 " heads cannot share %" PRId64, shape.dims[heads], groups);
-    grouped.dims[heads] = groups;
-    grouped.dims[heads + 1] *= shape.dims[heads] / groups;
-    rn_matmul_attrs attrs = {.transpose_b = transposed};
-    rn_value *y = rn_matmul(b, rn_reshape(b, x, grouped), shared, NULL, &attrs);
-    shape.dims[shape.rank - 1] = rn_dim(y, -1);
-    return rn_reshape(b, y, shape);
-}
-
+/* Tensors are [batch, heads, tokens, width], or have no heads. The last query stands at the last
+ * key. */
 static rn_value *lower_sdpa(rn_builder *b, const rn_nnef_call *c)
 {
-    rn_value *q = rn_nnef_operand(c), *k = rn_nnef_tensor(c, "k"), *v = rn_nnef_tensor(c, "v");
-    rn_nnef_check_rank(b, q, "the query", 3, 4);
-    rn_nnef_check_rank(b, k, "the key", q->shape.rank, q->shape.rank);
-    rn_nnef_check_rank(b, v, "the value", q->shape.rank, q->shape.rank);
-    double scale =
-        rn_nnef_given(c, "scale") ? rn_nnef_real(c, "scale") : 1 / sqrt((double)rn_dim(q, -1));
-    rn_value *scores = grouped_product(b, rn_cast(b, q, rn_compute_type(q->type)), k, true);
-    scores = rn_with_scalar(b, RN_EXPR_MUL, scores, scale);
-    if (rn_nnef_int(c, "is_causal"))
-        scores = apply_mask(b, scores, causal_mask(b, q, k));
-    else if (rn_nnef_given(c, "mask"))
-        scores = apply_mask(b, scores, rn_nnef_tensor(c, "mask"));
-    rn_nnef_check_rank(b, scores, "the mask", q->shape.rank, q->shape.rank);
-    rn_value *weights = rn_softmax(b, scores, scores->shape.rank - 1, false);
-    return rn_cast(b, grouped_product(b, weights, v, false), q->type);
+    static const char *const names[] = {"q", "k", "v"};
+    rn_value *in[RN_ATTENTION_INPUTS] = {0};
+    int rank = rn_nnef_operand(c)->shape.rank;
+    rn_axes missing = rank == 3 ? rn_axis(1) : 0;
+    for (int i = RN_ATTENTION_QUERY; i <= RN_ATTENTION_VALUE; i++) {
+        in[i] = rn_unsqueeze(b, rn_nnef_tensor(c, names[i]), missing);
+        rn_nnef_check_rank(b, in[i], names[i], 4, 4);
+    }
+    rn_value *query = in[RN_ATTENTION_QUERY];
+    if (rn_nnef_int(c, "is_causal")) {
+        int64_t first_end = rn_dim(in[RN_ATTENTION_KEY], 2) - rn_dim(query, 2) + 1;
+        in[RN_ATTENTION_UNTIL] = rn_add(b, rn_axis_index(b, RN_I32, &query->shape, 2),
+                                        rn_from_shape(rn_scalar_int(b, RN_I32, first_end)));
+    } else if (rn_nnef_given(c, "mask")) {
+        rn_value *mask = as_bias(b, rn_nnef_tensor(c, "mask"), query);
+        in[RN_ATTENTION_BIAS] =
+            with_four_axes(b, rn_unsqueeze(b, mask, mask->shape.rank == 3 ? missing : 0));
+    }
+    rn_attention_attrs attrs = {rn_nnef_given(c, "scale") ? rn_nnef_real(c, "scale")
+                                                          : 1 / sqrt((double)rn_dim(query, 3))};
+    return rn_squeeze(b, rn_attention(b, in, &attrs), missing);
 }
 
 static rn_value *lower_gated_delta(rn_builder *b, const rn_nnef_call *c)
