@@ -28,7 +28,8 @@ typedef struct {
 
 /* inputs + h weights^T */
 typedef struct {
-    rn_value *inputs;  /* [trips or 1, rows or 1, width], or NULL */
+    rn_value *inputs;  /* [trips or 1, rows or 1, columns], or NULL */
+    int64_t first;     /* the gate's columns of those start here */
     rn_value *weights; /* [width, width] */
 } share;
 
@@ -99,12 +100,22 @@ static bool varies(const trip *t, const rn_value *x)
     return x->id < t->known_values && t->varies[x->id];
 }
 
-/* `x` holds `trips` matrices. */
+static rn_value *inputs_of(const trip *t, const share *s)
+{
+    return s->inputs ? rn_slice(t->b, s->inputs, 2, s->first, t->width) : NULL;
+}
+
+/* `x` holds `trips` matrices. Terms that lie alike are added whole, so that gates share the sum. */
 static void add_input(const trip *t, share *s, rn_value *x, int64_t trips, int64_t first)
 {
-    rn_shape shape = RN_SHAPE(trips, rn_count(x) / trips / columns_of(x), columns_of(x));
-    x = rn_slice(t->b, rn_reshape(t->b, x, shape), 2, first, t->width);
+    x = rn_reshape(t->b, x, RN_SHAPE(trips, rn_count(x) / trips / columns_of(x), columns_of(x)));
+    if (s->inputs && (s->first != first || columns_of(s->inputs) != columns_of(x))) {
+        s->inputs = inputs_of(t, s);
+        x = rn_slice(t->b, x, 2, first, t->width);
+        first = 0;
+    }
     s->inputs = s->inputs ? rn_add(t->b, s->inputs, x) : x;
+    s->first = first;
 }
 
 static bool add_product(const trip *t, gate *g, share *s, const rn_node *matmul, int64_t first)
@@ -167,7 +178,7 @@ static bool take_apart(trip *t, gate *g, rn_value *x)
         return false;
     if (!g->resets_product)
         return g->own.weights && (g->reset || !g->may_reset);
-    rn_value *bias = g->product.inputs;
+    rn_value *bias = inputs_of(t, &g->product);
     return g->product.weights && !g->own.weights && (!bias || rn_count(bias) == t->width);
 }
 
@@ -238,11 +249,11 @@ static const rn_node *emit_cell(const trip *t, int h, const gate *gates, rn_recu
     for (int i = 0; i < count; i++) {
         const gate *g = &gates[i];
         inputs[i] =
-            rn_broadcast(b, g->own.inputs ? g->own.inputs : rn_scalar(b, t->hidden->type, 0), all);
+            rn_broadcast(b, g->own.inputs ? inputs_of(t, &g->own) : rn_scalar(b, t->hidden->type, 0), all);
         weights[i] = g->resets_product ? g->product.weights : g->own.weights;
         attrs.linear_before_reset |= g->resets_product;
         if (g->product.inputs)
-            in[RN_RECURRENT_RESET_BIAS] = rn_reshape(b, g->product.inputs, RN_SHAPE(t->width));
+            in[RN_RECURRENT_RESET_BIAS] = rn_reshape(b, inputs_of(t, &g->product), RN_SHAPE(t->width));
     }
     in[RN_RECURRENT_GATES] = rn_concat(b, inputs, count, 2);
     in[RN_RECURRENT_WEIGHTS] = rn_concat(b, weights, count, 0);
