@@ -30,7 +30,7 @@ if(NOT RUNNEL_WITH_TFLITE)
   list(FILTER sources EXCLUDE REGEX "^import/(flatbuffer|flexbuffer)")
 endif()
 if(NOT RUNNEL_WITH_ONNX AND NOT RUNNEL_WITH_NNEF)
-  list(FILTER sources EXCLUDE REGEX "^import/(cells|einsum|resample)")
+  list(FILTER sources EXCLUDE REGEX "^import/(cells|einsum|resample|taps)")
 endif()
 
 optional_part(CPU "cpu/")

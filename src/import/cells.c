@@ -248,12 +248,13 @@ static const rn_node *emit_cell(const trip *t, int h, const gate *gates, rn_recu
     int count = rn_cell_gates(attrs.cell);
     for (int i = 0; i < count; i++) {
         const gate *g = &gates[i];
-        inputs[i] =
-            rn_broadcast(b, g->own.inputs ? inputs_of(t, &g->own) : rn_scalar(b, t->hidden->type, 0), all);
+        inputs[i] = rn_broadcast(
+            b, g->own.inputs ? inputs_of(t, &g->own) : rn_scalar(b, t->hidden->type, 0), all);
         weights[i] = g->resets_product ? g->product.weights : g->own.weights;
         attrs.linear_before_reset |= g->resets_product;
         if (g->product.inputs)
-            in[RN_RECURRENT_RESET_BIAS] = rn_reshape(b, inputs_of(t, &g->product), RN_SHAPE(t->width));
+            in[RN_RECURRENT_RESET_BIAS] =
+                rn_reshape(b, inputs_of(t, &g->product), RN_SHAPE(t->width));
     }
     in[RN_RECURRENT_GATES] = rn_concat(b, inputs, count, 2);
     in[RN_RECURRENT_WEIGHTS] = rn_concat(b, weights, count, 0);

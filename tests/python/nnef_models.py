@@ -9,7 +9,7 @@ import numpy as np
 TRACT_TYPES = {"float32": "f32", "float16": "f16", "int64": "i64", "int32": "i32", "bool": "bool"}
 TRACT_TYPES |= {"uint8": "u8", "int8": "i8"}
 TRACT_HEAD = "extension tract_registry tract_core; extension tract_registry tract_transformers;"
-TRACT_HEAD += " extension tract_registry tract_onnx;"
+TRACT_HEAD += " extension tract_registry tract_onnx; extension tract_registry tract_extra;"
 STANDARD_HEAD = "extension KHR_enable_fragment_definitions, KHR_enable_operator_expressions;"
 TRACT_VENDOR = 0x5452 << 16
 
@@ -84,7 +84,7 @@ def run_in_khronos(folder, inputs):
 def tract_reader():
     import tract
 
-    return tract.nnef().with_tract_transformers().with_onnx()
+    return tract.nnef().with_tract_transformers().with_tract_extra().with_onnx()
 
 
 def run_in_tract(path, inputs):

@@ -120,6 +120,7 @@ def test_assorted_layers(torch, chosen_device, tmp_path):
     class Assorted(nn.Module):
         def __init__(self):
             super().__init__()
+            self.register_buffer("window", torch.hann_window(16))
             self.layers = nn.Sequential(
                 nn.ReflectionPad2d(1),
                 nn.Conv2d(4, 8, 3, dilation=2, groups=2),
@@ -138,7 +139,7 @@ def test_assorted_layers(torch, chosen_device, tmp_path):
         def forward(self, x):
             y = self.layers(x)
             rows = y.flatten(2)
-            spectrum = torch.stft(rows[0], 16, 4, window=torch.hann_window(16), return_complex=True)
+            spectrum = torch.stft(rows[0], 16, 4, window=self.window, return_complex=True)
             return (
                 functional.interpolate(y, scale_factor=2.0).flip(2)[..., 1:-1:2],
                 rows.cumsum(2).tril().log_softmax(1),

@@ -3,12 +3,20 @@
 
 #include "ops/reshape.h"
 
+static int long_axes(const rn_value *x)
+{
+    int count = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        count += rn_dim(x, axis) != 1;
+    return count;
+}
+
 rn_value *rn_nnef_image_behind(rn_value *x, int *channel_axis)
 {
     rn_value *image = x;
     while (rn_made_by(image, &rn_op_reshape) && image->producer->in[0]->type == x->type)
         image = image->producer->in[0];
-    if (x->constant || image->shape.rank < 3 || image->shape.rank <= x->shape.rank)
+    if (x->constant || image->shape.rank < 3 || image == x || long_axes(x) > long_axes(image))
         return NULL;
     for (int axis = 0; axis < x->shape.rank - 1; axis++) {
         *channel_axis = axis;

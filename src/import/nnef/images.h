@@ -8,8 +8,8 @@
 
 #include "graph/builder.h"
 
-/* The tensor [N, C, spatial...] that reshapes have turned into x, if x has fewer axes and one of
- * them, which is given, is still that of the channels. Otherwise NULL. */
+/* The tensor [N, C, spatial...] that reshapes have turned into x, if they split no axis and kept
+ * that of the channels, whose place in x is given. Otherwise NULL. */
 rn_value *rn_nnef_image_behind(rn_value *x, int *channel_axis);
 
 /* If one of an elementwise operation's aligned operands is such a view, and each of the others is

@@ -97,6 +97,12 @@ static rn_value *lower_topk(rn_builder *b, const rn_nnef_call *c)
     return sort->out[0];
 }
 
+static rn_value *lower_non_zero(rn_builder *b, const rn_nnef_call *c)
+{
+    rn_value *x = rn_nnef_operand(c);
+    return rn_unravel(b, rn_true_positions(b, rn_cast(b, x, RN_BOOL)), &x->shape);
+}
+
 rn_value *rn_nnef_frames(rn_builder *b, rn_value *x, int axis, int64_t size, int64_t stride,
                          int64_t dilation)
 {
@@ -122,5 +128,6 @@ const rn_nnef_op rn_nnef_index_ops[] = {
     {"tract_core_one_hot(input, axis, dim, value_off = 0.0, value_on = 1.0)", lower_one_hot},
     {"tract_core_trilu(input, k, upper)", lower_trilu},
     {"tract_core_topk(input, k, axis, largest)", lower_topk, 0, 1},
+    {"tract_onnx_non_zero(input, count_symbol = '')", lower_non_zero},
     {0},
 };

@@ -66,14 +66,16 @@ static rn_value *lower_matmul(rn_builder *b, const rn_nnef_call *c)
     rn_nnef_check_rank(b, right, "B", 2, RN_MAX_RANK);
     bool transpose_a = rn_nnef_int(c, "transposeA"), transpose_b = rn_nnef_int(c, "transposeB");
     if (!left->constant || right->constant) {
-        rn_value *conv = transpose_a && right->constant
-                             ? as_pointwise_conv(b, transpose_b ? right : swap_last_axes(b, right), left)
-                             : NULL;
+        rn_value *conv =
+            transpose_a && right->constant
+                ? as_pointwise_conv(b, transpose_b ? right : swap_last_axes(b, right), left)
+                : NULL;
         return conv ? swap_last_axes(b, conv)
                     : multiply(b, left, right, NULL, (rn_matmul_attrs){transpose_a, transpose_b});
     }
     rn_value *conv =
-        transpose_b ? NULL : as_pointwise_conv(b, transpose_a ? swap_last_axes(b, left) : left, right);
+        transpose_b ? NULL
+                    : as_pointwise_conv(b, transpose_a ? swap_last_axes(b, left) : left, right);
     if (conv)
         return conv;
 

@@ -1,9 +1,9 @@
-/* resize.c: upsampling by factors, and tract's resize. */
+/* resize.c: upsampling by factors, and tract's resize and grid sampling. */
 #include "import/nnef/operators.h"
 
 #include <string.h>
 
-#include "import/resample.h"
+#include "import/taps.h"
 
 static rn_resampled_axis resized(rn_builder *b, const rn_value *x, int axis, float scale,
                                  float outputs)
@@ -76,6 +76,19 @@ static rn_value *lower_resize(rn_builder *b, const rn_nnef_call *c)
     return rn_resample(b, x, &rules, axes, rank);
 }
 
+static rn_value *lower_grid_sample(rn_builder *b, const rn_nnef_call *c)
+{
+    static const char *const modes[] = {"nearest", "bilinear", "bicubic", "linear", "cubic", NULL};
+    static const char *const paddings[] = {"zeros", "border", "reflection", NULL};
+    int mode = rn_nnef_choice(c, "mode", modes);
+    rn_grid_rules rules = {mode > RN_FILTER_CUBIC ? mode - 2 : mode,
+                           rn_nnef_choice(c, "padding_mode", paddings),
+                           rn_nnef_int(c, "align_corners")};
+    return rn_grid_sample(b, rn_nnef_operand(c), rn_nnef_tensor(c, "grid"), &rules);
+}
+
+#define GRID_SAMPLE \
+    "_grid_sample(input, grid, mode = 'bilinear', padding_mode = 'zeros', align_corners = false)"
 #define RULES                                                                              \
     "coord_transformer = 'half_pixel', interpolator = 'nearest', nearest_mode = 'floor', " \
     "cubic_coeff_a = -0.75, exclude_outside = false, antialias = false, extrapolation_value = 0.0"
@@ -86,5 +99,7 @@ const rn_nnef_op rn_nnef_resize_ops[] = {
      lower_multilinear_upsample},
     {"tract_core_resize(input, scales = false, sizes = false, " RULES ", roi = [])", lower_resize},
     {"tract_onnx_resize(input, scales, roi = [], " RULES ", sizes = false)", lower_resize},
+    {"tract_core" GRID_SAMPLE, lower_grid_sample},
+    {"tract_onnx" GRID_SAMPLE, lower_grid_sample},
     {0},
 };
