@@ -5,6 +5,11 @@ file(GLOB_RECURSE programs CONFIGURE_DEPENDS c/test_*.c)
 file(GLOB_RECURSE support CONFIGURE_DEPENDS c/*.c)
 list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
 
+if(APPLE)
+  list(FILTER programs EXCLUDE REGEX "/test_(allocation|opencl_sharing)[.]c$") # see linux.cmake
+  add_compile_definitions(_DARWIN_C_SOURCE) # or asking for POSIX would hide mkdtemp and others
+endif()
+
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC c ../src ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -16,31 +21,6 @@ set(compile_metal "'${Python_EXECUTABLE}' -IS '${CMAKE_CURRENT_SOURCE_DIR}/metal
 
 add_library(driver_leaks OBJECT driver_leaks.c)
 
-find_library(OPENCL_LOADER NAMES OpenCL libOpenCL.so.1 REQUIRED)
-add_library(opencl_stand_in SHARED opencl_stand_in/stand_in.c)
-set_target_properties(opencl_stand_in PROPERTIES C_VISIBILITY_PRESET default)
-target_include_directories(opencl_stand_in INTERFACE .)
-target_link_libraries(opencl_stand_in PUBLIC ${OPENCL_LOADER} PRIVATE ${CMAKE_DL_LIBS})
-
-# tests/python/simulator.py builds these itself. The target gives clang-tidy their flags.
-add_library(cuda_simulator OBJECT EXCLUDE_FROM_ALL cuda_simulator/driver.c cuda_simulator/threads.c)
-target_include_directories(cuda_simulator PRIVATE ../src ../include)
-target_compile_definitions(cuda_simulator PRIVATE SIMULATOR_SOURCES="")
-target_compile_options(cuda_simulator PRIVATE -w)
-
-# A Mac has the real thing. The double keeps the kernels that it compiles in metal_kernels/.
-if(NOT APPLE)
-  add_library(metal_double SHARED metal_double/commands.c metal_double/device.c
-              metal_double/runtime.c cuda_simulator/threads.c)
-  set_target_properties(metal_double PROPERTIES C_VISIBILITY_PRESET default)
-  target_include_directories(metal_double PRIVATE cuda_simulator)
-  target_compile_options(metal_double PRIVATE -Wno-unused-parameter -Wno-missing-prototypes)
-  target_compile_definitions(metal_double PRIVATE COMPILE_METAL="${compile_metal}"
-    KERNEL_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/metal_kernels" DOUBLE="$<TARGET_FILE:metal_double>")
-  target_link_libraries(metal_double PRIVATE ${CMAKE_DL_LIBS})
-  target_link_options(metal_double PRIVATE LINKER:-Bsymbolic)
-endif()
-
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})
@@ -49,7 +29,7 @@ foreach(program ${programs})
 endforeach()
 
 target_compile_definitions(test_gpu_dialect PRIVATE COMPILE_METAL="${compile_metal}")
-target_link_libraries(test_opencl_sharing PRIVATE opencl_stand_in)
-target_compile_definitions(test_opencl_sharing PRIVATE STAND_IN="$<TARGET_FILE:opencl_stand_in>")
-target_link_options(test_allocation PRIVATE
-                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)
+
+if(NOT APPLE)
+  include(linux.cmake)
+endif()

@@ -15,6 +15,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+#define HOME_CACHES "Library/Caches"
+#else
+#define HOME_CACHES ".cache"
+#endif
+
 static rn_status fail_with_errno(const char *verb, const char *path)
 {
     return rn_fail(RN_ERR_FILE, "cannot %s '%s': %s", verb, path, strerror(errno));
@@ -169,7 +175,7 @@ bool rn_cache_folder(const char *chosen, rn_text *path)
     else if (setting("XDG_CACHE_HOME"))
         rn_text_printf(path, "%s/runnel", setting("XDG_CACHE_HOME"));
     else if (setting("HOME"))
-        rn_text_printf(path, "%s/.cache/runnel", setting("HOME"));
+        rn_text_printf(path, "%s/" HOME_CACHES "/runnel", setting("HOME"));
     else
         return false;
     return !path->failed;

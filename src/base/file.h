@@ -30,7 +30,7 @@ void rn_folder_list(const char *path, void (*visit)(void *context, const char *n
                     void *context);
 
 /* Adds runnel's cache folder to `path`: `chosen` if not NULL, else $RUNNEL_CACHE_DIR, else the
- * user's XDG cache. Returns false if there is none. Creates nothing. */
+ * user's own cache. Returns false if there is none. Creates nothing. */
 bool rn_cache_folder(const char *chosen, rn_text *path);
 
 #endif

@@ -88,17 +88,6 @@ static int64_t container_quota(void)
     return cores;
 }
 
-int rn_usable_cores(void)
-{
-    int64_t cores = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        cores = CPU_COUNT(&allowed);
-#endif
-    return (int)rn_clamp_i64(cores, 1, container_quota());
-}
-
 #ifdef __APPLE__
 static int64_t read_setting(const char *name)
 {
@@ -106,7 +95,24 @@ static int64_t read_setting(const char *name)
     size_t size = sizeof value;
     return sysctlbyname(name, &value, &size, NULL, 0) == 0 ? value : 0;
 }
+#endif
 
+int rn_usable_cores(void)
+{
+    int64_t cores = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        cores = CPU_COUNT(&allowed);
+#elif defined(__APPLE__)
+    /* Every loop would wait for its last iterations on an efficiency core. */
+    int64_t fast_cores = read_setting("hw.perflevel0.logicalcpu");
+    cores = fast_cores ? fast_cores : cores;
+#endif
+    return (int)rn_clamp_i64(cores, 1, container_quota());
+}
+
+#ifdef __APPLE__
 static rn_caches ask_for_caches(void)
 {
     int64_t sharers = read_setting("hw.perflevel0.cpusperl2");

@@ -18,7 +18,7 @@ THREADS = os.path.join(HERE, "..", "cuda_simulator")
 INCLUDE = "#include <metal_stdlib>"
 CLANG = ["clang++", "-x", "c++", "-std=c++14", "-nostdinc", "-fsigned-char", "-ferror-limit=3"]
 STRICT = """-Werror -Wno-tautological-compare -Wno-constant-logical-operand -Wvla
-    -flax-vector-conversions=none""".split()  # noqa: SIM905
+    -Wno-pass-failed -flax-vector-conversions=none""".split()  # noqa: SIM905
 BUILD = """-O1 -shared -fPIC -nostdlib -fno-exceptions -fno-strict-aliasing -fno-math-errno
     -Xclang -ffp-contract=fast-honor-pragmas""".split()  # noqa: SIM905
 MACHINE = ["-march=native"] if os.uname().machine == "x86_64" else []

@@ -3,9 +3,13 @@
 import ctypes
 import multiprocessing
 import os
+import shutil
 import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "tests" / "cuda_simulator"
@@ -28,5 +32,7 @@ def install(library):
 
 
 def start(folder):
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("the simulator needs Linux and g++")
     context = multiprocessing.get_context("spawn")
     return ProcessPoolExecutor(1, context, initializer=install, initargs=(build(folder),))

@@ -10,7 +10,7 @@ from tflite_suite.writer import Model
 
 pytestmark = pytest.mark.slow
 
-PARTS = ("ONNX", "TFLITE", "CPU", "CUDA", "OPENCL")
+PARTS = ("ONNX", "TFLITE", "CPU", "CUDA", "METAL", "OPENCL")
 X = np.float32([1, -2, 3])
 
 
@@ -23,7 +23,7 @@ def negation(part):
     return model.bytes(), model.main.feeds
 
 
-@pytest.mark.parametrize("absent", ["ONNX CUDA", "TFLITE CPU", "OPENCL", "CUDA OPENCL"])
+@pytest.mark.parametrize("absent", ["ONNX CUDA", "TFLITE CPU", "OPENCL", "CUDA METAL OPENCL"])
 def test_without(absent, tmp_path):
     absent = absent.split()
     switches = [f"RUNNEL_WITH_{part}={'OFF' if part in absent else 'ON'}" for part in PARTS]
@@ -31,7 +31,7 @@ def test_without(absent, tmp_path):
 
     devices = json.loads(builds.call(command, "devices", "--json").stdout)
     problems = " ".join(device["problem"] or "" for device in devices)
-    for part in ("CPU", "CUDA", "OPENCL"):
+    for part in ("CPU", "CUDA", "METAL", "OPENCL"):
         assert (f"RUNNEL_WITH_{part}=OFF" in problems) == (part in absent)
 
     usable = ["auto", *(device["name"] for device in devices if not device["problem"])]

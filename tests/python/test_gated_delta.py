@@ -361,7 +361,6 @@ def check_layers(device):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("g++"), reason="the simulator needs g++")
 def test_on_simulator(tmp_path):
     with simulator.start(tmp_path) as process:
         process.submit(check_layers, "cuda").result()

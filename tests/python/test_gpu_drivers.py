@@ -1,5 +1,6 @@
 """The GPU drivers: their declarations, how they are found, and what a bad index does."""
 
+import ctypes.util
 import json
 import os
 import shutil
@@ -105,7 +106,8 @@ def opencl_devices(library):
 
 
 @pytest.mark.parametrize(
-    "library, words", [("libabsent.so", "libabsent.so"), ("libm.so.6", "not an OpenCL")]
+    "library, words",
+    [("libabsent.so", "libabsent.so"), (ctypes.util.find_library("m"), "not an OpenCL")],
 )
 def test_a_wrong_opencl_library_is_named(library, words):
     [device] = opencl_devices(library)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,10 @@ def test_header_compiles_as_cpp(prefix):
 def test_exactly_the_public_functions_are_exported(prefix):
     header = (prefix / "include/runnel.h").read_text()
     declared = re.findall(r"^RN_API [^(]*?(\w+)\(", header, re.MULTILINE)
-    symbols = run("nm", "--dynamic", "--defined-only", next(prefix.rglob("librunnel.so")))
+    if sys.platform == "darwin":
+        symbols = run("nm", "-gU", next(prefix.rglob("librunnel.dylib"))).replace(" _", " ")
+    else:
+        symbols = run("nm", "--dynamic", "--defined-only", next(prefix.rglob("librunnel.so")))
     assert sorted(line.split()[-1] for line in symbols.splitlines()) == sorted(declared)
 
 

@@ -6,7 +6,6 @@ there is one, and on tests/cuda_simulator. Each case names the kernels that must
 
 import math
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -270,8 +269,6 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def simulated(folder):
-    if not shutil.which("g++"):
-        pytest.skip("the simulator needs g++")
     with simulator.start(folder) as process:
         yield process
 

@@ -125,8 +125,6 @@ def test_on_gpu(gpu, case):
 
 @pytest.fixture(scope="module")
 def simulated(tmp_path_factory):
-    if not shutil.which("g++"):
-        pytest.skip("the simulator needs g++")
     with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
         yield process
 
