@@ -1,13 +1,12 @@
 # Short names for the common tasks; the build itself is CMake's. `demo`, `test` and `lint` install
-# what they lack: system packages through apt, Python packages into .venv.
+# what they lack: system packages through apt or Homebrew, Python packages into .venv.
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # A newer compiler's new warnings should not keep anyone from testing. CI turns this on.
 WERROR ?= OFF
 
-SHELL := bash
-.SHELLFLAGS := -o pipefail -c
+SHELL := bash -o pipefail
 
 PYTHON := .venv/bin/python
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
@@ -15,7 +14,7 @@ PYTEST := PYTHONPATH="$(CURDIR)/build/dev/python" .venv/bin/pytest -n $(JOBS) --
 FILES := git ls-files -z --cached --others --exclude-standard
 PHOTO := build/demo/packages/skimage/data/chelsea.png
 
-.PHONY: all install demo dev test test-full test-sanitize lint clean packages-build packages-test
+.PHONY: all install demo dev test test-full test-metal test-sanitize lint clean packages-build packages-test
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -43,6 +42,10 @@ test-full: test test-sanitize
 	scripts/install-packages cross
 	$(PIP) install -r requirements-full.txt
 	$(PYTEST) -m slow
+
+# For a Mac. Elsewhere it runs on the test double.
+test-metal: dev
+	MTL_DEBUG_LAYER=1 $(PYTEST) --device metal -m '' tests/python/test_devices.py
 
 test-sanitize: packages-test
 	cmake --preset sanitize --log-level=NOTICE -DRUNNEL_WERROR=$(WERROR) -DRUNNEL_PYTHON_MODULE=OFF
