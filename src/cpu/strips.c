@@ -173,7 +173,7 @@ bool rn_cpu_strip_matmul(rn_cpu_draft *d)
                  .depth = strips.depth,
                  .columns = strips.columns,
                  .expands = rows > FEW_ROWS && !int8};
-    rn_cpu_begin(d, int8 ? "packed_int8" : p.expands ? "packed_gemm" : "packed_matvec");
+    rn_cpu_begin(d, int8 ? RN_STRIP_INT8_KERNEL : p.expands ? "packed_gemm" : "packed_matvec");
     p.weights = read_strips(d, &strips);
     p.rows = p.floats = rn_cpu_read_words(d, node->in[0]);
     if (p.expands) {

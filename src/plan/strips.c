@@ -2,6 +2,7 @@
 #include "plan/strips.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -96,6 +97,24 @@ bool rn_strips_of_halves(rn_value *weights, bool transposed, int64_t width, rn_s
                        .codes = part,
                        .padded_depth = part.count};
     return true;
+}
+
+void rn_strip_round_rows(const rn_node *matmul, void *rows)
+{
+    const rn_value *x = matmul->in[0];
+    rn_strips s;
+    if (!rn_strips_of_blocks(matmul->in[1], 1, &s))
+        return;
+    for (int64_t first = 0, end; first < rn_count(x); first = end) {
+        end = first + rn_min_i64(s.group, s.depth - first % s.depth);
+        float extent = 0;
+        for (int64_t i = first; i < end; i++)
+            extent = fmaxf(extent, fabsf((float)rn_load_float(x->type, rows, i)));
+        for (int64_t i = first; i < end && extent > 0; i++) {
+            float steps = rintf((float)rn_load_float(x->type, rows, i) * (INT8_MAX / extent));
+            rn_store_float(x->type, rows, i, steps * (extent / INT8_MAX));
+        }
+    }
 }
 
 /* ---- Packing ---- */

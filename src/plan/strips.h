@@ -52,6 +52,12 @@ static inline int64_t rn_strip_bytes(const rn_strip_part *part)
 /* Writes all of strip number `index` of an rn_strip_part, from the elements of its source. */
 void rn_strip_pack(const void *part, const void *source, void *strip, int64_t index);
 
+/* The name of a step that rounds a matmul's rows to 8 bits, a group at a time, and what that does
+ * to their elements. One large element coarsens its whole group, so no tolerance could stand for
+ * it. */
+#define RN_STRIP_INT8_KERNEL "packed_int8"
+void rn_strip_round_rows(const rn_node *matmul, void *rows);
+
 /* Names the part's layout for the weight cache. */
 #define RN_STRIP_LAYOUT_BYTES 128
 void rn_strip_layout(const rn_strip_part *part, char name[RN_STRIP_LAYOUT_BYTES]);

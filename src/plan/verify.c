@@ -3,9 +3,10 @@
 #include "plan/verify.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "graph/edit.h"
-#include "ops/blocks.h"
+#include "plan/strips.h"
 
 /* Floats are compared relative to the tensor's largest magnitude. The limits leave room for another
  * order of summation and for fast convolution, and in halves for the rounding of weights too. */
@@ -71,11 +72,9 @@ static bool touches_halves(const trial *t, const rn_node *node)
     return t->plan->engine->settings.half || rn_type_bits(node->out[0]->type) < 32;
 }
 
-static bool may_round_to_int8(const rn_node *node)
+static bool rounds_to_int8(const rn_step *step)
 {
-    const rn_node *blocks =
-        node->own_count > 1 && node->in[1] ? rn_made_by(node->in[1], &rn_op_blocks) : NULL;
-    return blocks && ((const rn_blocks_attrs *)blocks->attrs)->allows_int8;
+    return strcmp(step->info.kernel, RN_STRIP_INT8_KERNEL) == 0;
 }
 
 static void judge(const trial *t, const rn_value *value, const void *got, const void *wanted)
@@ -86,7 +85,7 @@ static void judge(const trial *t, const rn_value *value, const void *got, const 
     rn_step *last = t->steps[t->count - 1];
     bool is_float = rn_type_is_float(parts.type);
     double error = is_float ? float_error(&parts, got, wanted) : integer_error(&parts, got, wanted);
-    bool is_coarse = touches_halves(t, last->node) || may_round_to_int8(last->node);
+    bool is_coarse = touches_halves(t, last->node) || rounds_to_int8(last);
     double tolerance = !is_float ? 0 : is_coarse ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     if (error - tolerance > last->info.error - last->info.tolerance) {
         last->info.error = error;
@@ -117,9 +116,12 @@ static void run_and_compare(rn_builder *b, void *context)
         const rn_step *step = t->steps[i];
         for (int k = 0; k < step->operand_count; k++) {
             const rn_value *value = step->operands[k].value;
-            if (step->operands[k].access == RN_ACCESS_READ && value->producer != node)
-                copies[value->id] =
-                    rn_constant(b, value->type, value->shape, download(b, t, step, k));
+            if (step->operands[k].access != RN_ACCESS_READ || value->producer == node)
+                continue;
+            void *data = download(b, t, step, k);
+            if (value == node->in[0] && rounds_to_int8(step)) /* as the model allows */
+                rn_strip_round_rows(node, data);
+            copies[value->id] = rn_constant(b, value->type, value->shape, data);
         }
         rn_check(b, step->run(step, t->site->queue));
     }

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import simulator
+from command_line import Command
 from onnx import TensorProto, helper
 from suite import blocks, compare
 from suite.graph import Graph
@@ -181,6 +182,38 @@ def test_only_accuracy_level_4_may_round_the_activations(level):
     inputs = next(graph.runs())
     (got,), (want,) = (open_session(graph, d).run(inputs).values() for d in ("cpu", "reference"))
     assert np.abs(got - want).max() < (0.02 if level == 4 else 1e-5)
+
+
+def test_verify_allows_for_rounded_activations(tmp_path):
+    """One huge activation meets weights of zero, and rounds the rest of its group away."""
+
+    def product(g):
+        codes = g.rng.integers(0, 16, (8, 1, 32))
+        codes[..., 0] = 8
+        operands = g.input([1, 32]), blocks.pack(codes, 4), g.weights([8, 1])
+        sizes = {"K": 32, "N": 8, "block_size": 32, "accuracy_level": 4}
+        return g.contrib("MatMulNBits", *operands, results=[("float32", [1, 8])], **sizes)
+
+    onnx.save(build(product).model(), tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", np.float32([[1000, *np.linspace(-9, 9, 31)]]))
+    Command(tmp_path)("verify", "model.onnx", "x.npy", "--device=cpu")
+
+
+def test_groups_with_packed_zero_points(each_device):
+    """The suite leaves these out, since its oracle misreads them."""
+    rng = np.random.default_rng(0)
+    codes, zeros = rng.integers(0, 16, (5, 48)), rng.integers(0, 16, (5, 3))
+    scales, groups = rng.random((5, 3), np.float32), rng.permutation(48).astype(np.int32) // 16
+
+    def product(g):
+        operands = blocks.pack(codes.reshape(5, 3, 16), 4), scales, blocks.pack(zeros, 4), groups
+        sizes = {"K": 48, "N": 5, "block_size": 16, "results": [("float32", [2, 5])]}
+        return g.contrib("MatMulNBits", g.input([2, 48]), *operands, **sizes)
+
+    graph = build(product)
+    inputs = next(graph.runs())
+    (x,), (y,) = inputs.values(), open_session(graph, each_device).run(inputs).values()
+    np.testing.assert_allclose(y, x @ ((codes - zeros[:, groups]) * scales[:, groups]).T, atol=1e-4)
 
 
 def test_bfloat16_weights_stay_narrow():
