@@ -353,6 +353,109 @@ typedef struct rn_plan_info {
 /* Describes the plan of the latest run. Valid until the next call on the session. */
 RN_API rn_status rn_session_plan(rn_session *session, const rn_plan_info **out);
 
+/* ---- Streams ---- */
+
+/* A whole-sequence model, rewritten to take its frames as they come. All that is pulled from a
+ * lane, after a flush, equals the result of one run on all that was pushed.
+ *
+ * A stream serves one thread at a time. On the CPU with threads=1, push, ready, pull, step and
+ * reset never allocate, lock or make a system call. */
+typedef struct rn_stream rn_stream;
+
+/* The option `axes` must name the inputs that have time. A NULL device means "auto". Fails, naming
+ * the node and the reason, if the model cannot stream. */
+RN_API rn_status rn_stream_new(rn_model *model, rn_device *device, const rn_options *options,
+                               rn_stream **out);
+
+RN_API void rn_stream_free(rn_stream *stream);
+
+/* What a lane keeps for one node. */
+typedef struct rn_ring_info {
+    const char *name;
+    rn_type type;
+    int64_t frames; /* from one step to the next */
+    size_t bytes;
+} rn_ring_info;
+
+/* Frames here are those of the first input in `axes`. */
+typedef struct rn_stream_info {
+    size_t lanes;
+    int64_t pulse;    /* frames a step */
+    int64_t latency;  /* frames by which the outputs lag, apart from a step that is not yet full */
+    int64_t capacity; /* the most frames that a lane takes; 0 for no limit */
+    size_t state_bytes; /* of one lane */
+    size_t ring_count;
+    const rn_ring_info *const *rings;
+
+    /* NULL, or a strided node whose SAME padding is that of a length which its stride divides. At
+     * other lengths a whole run pads the start differently. */
+    const char *assumed_padding;
+} rn_stream_info;
+
+typedef struct rn_stream_port {
+    rn_type type; /* RN_TYPE_UNKNOWN for an input that nothing reads */
+    int32_t rank;
+    const int64_t *shape; /* in one step of one lane */
+    int32_t axis;         /* of time; -1 for an input without */
+    int32_t is_initial;   /* such an input says how a lane starts, and only its first push counts */
+    int64_t delay;        /* an output's latency, in its own frames */
+} rn_stream_port;
+
+/* Valid as long as the stream. Inputs and outputs have the model's numbers; NULL past the last. */
+RN_API rn_device *rn_stream_device(rn_stream *stream);
+RN_API const rn_stream_info *rn_stream_describe(const rn_stream *stream);
+RN_API const rn_stream_port *rn_stream_input(const rn_stream *stream, size_t index);
+RN_API const rn_stream_port *rn_stream_output(const rn_stream *stream, size_t index);
+
+/* Copies any number of an input's frames, dense and on the host, into the lane's queue. Fails, and
+ * takes none, if they do not fit: see rn_stream_reserve. An input without time keeps its value
+ * until it is pushed again. */
+RN_API rn_status rn_stream_push(rn_stream *stream, size_t lane, size_t index,
+                                const rn_tensor *frames);
+
+/* Counts the frames of an input that wait for a step. */
+RN_API rn_status rn_stream_backlog(const rn_stream *stream, size_t lane, size_t index,
+                                   int64_t *count);
+
+/* Runs the steps that any lane has the frames for, in batches, and counts an output's waiting
+ * frames. If a step fails, its lanes need a reset. */
+RN_API rn_status rn_stream_ready(rn_stream *stream, size_t lane, size_t index, int64_t *count);
+
+/* The same, and moves as many of them as fit to the start of the time axis of `frames`. */
+RN_API rn_status rn_stream_pull(rn_stream *stream, size_t lane, size_t index,
+                                const rn_tensor *frames, int64_t *count);
+
+/* Ends a lane's sequence, and makes the rest of its outputs ready. It then needs a reset. */
+RN_API rn_status rn_stream_flush(rn_stream *stream, size_t lane);
+
+/* Makes the lane a new one, dropping its queued frames. */
+RN_API rn_status rn_stream_reset(rn_stream *stream, size_t lane);
+
+/* Lets the lane take so many frames between pulls. At first that is 4,096, or less if the lanes'
+ * queues would then pass 16 MB, but at least a pulse. */
+RN_API rn_status rn_stream_reserve(rn_stream *stream, size_t lane, int64_t frames);
+
+/* One step of `count` lanes whose queues are empty, straight from and to the caller's memory, on
+ * the host or the device. `inputs` and `outputs` have a tensor for each of the model's: the port's
+ * shape, stacked on a new first axis. Those of inputs without time are ignored; push these
+ * beforehand.
+ *
+ * A lane's first frames of an output, as many as its delay, are junk. Unless it is NULL,
+ * junk[i * outputs + k] is set to their number in this step, for lanes[i] and output k. */
+RN_API rn_status rn_stream_step(rn_stream *stream, const size_t *lanes, size_t count,
+                                const rn_tensor *inputs, const rn_tensor *outputs, int64_t *junk);
+
+/* Writes a lane's state, queues included, and its size. With NULL for `data`, only the size. */
+RN_API rn_status rn_stream_save(rn_stream *stream, size_t lane, void *data, size_t room,
+                                size_t *size);
+
+/* Continues a saved lane. Its stream may have had another device, precision, pulse and lanes. */
+RN_API rn_status rn_stream_restore(rn_stream *stream, size_t lane, const void *data, size_t size);
+
+/* Describes the plan of the latest step, or at first that for all lanes. Valid until the next call.
+ */
+RN_API rn_status rn_stream_plan(rn_stream *stream, const rn_plan_info **out);
+
 #ifdef __cplusplus
 }
 #endif

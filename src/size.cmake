@@ -5,8 +5,9 @@ include(CheckLinkerFlag)
 # These folders load, lower, rewrite and plan. A run's arithmetic is in cpu/ and ops/, and in the
 # files that have asked for an optimisation level of their own.
 file(GLOB_RECURSE planning_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     api/*.c gpu/*.c graph/*.c import/*.c passes/*.c plan/*.c)
-list(REMOVE_ITEM planning_sources plan/execute.c)
+     api/*.c gpu/*.c graph/*.c import/*.c passes/*.c plan/*.c stream/*.c)
+list(REMOVE_ITEM planning_sources plan/execute.c stream/lanes.c stream/queue.c stream/signal.c
+     stream/stepper.c)
 foreach(source ${planning_sources})
   get_source_file_property(options ${source} COMPILE_OPTIONS)
   if(NOT options MATCHES "-O")

@@ -108,22 +108,30 @@ typedef struct {
     int64_t shape[];
 } device_tensor;
 
-PyObject *copy_to_device_tensor(device_object *device, const rn_tensor *tensor)
+PyObject *new_device_tensor(device_object *device, const rn_tensor *form)
 {
-    PyObject *object = PyType_GenericAlloc((PyTypeObject *)device_tensor_type, tensor->rank);
+    PyObject *object = PyType_GenericAlloc((PyTypeObject *)device_tensor_type, form->rank);
     if (!object)
         return NULL;
     device_tensor *self = (device_tensor *)object;
     Py_INCREF((PyObject *)device);
     self->device = device;
-    for (int i = 0; i < tensor->rank; i++)
-        self->shape[i] = tensor->shape[i];
-    self->tensor = (rn_tensor){sizeof(rn_tensor), tensor->type, tensor->rank, self->shape,
+    for (int i = 0; i < form->rank; i++)
+        self->shape[i] = form->shape[i];
+    self->tensor = (rn_tensor){sizeof(rn_tensor), form->type, form->rank, self->shape,
                                .memory = RN_MEMORY_DEVICE};
 
-    size_t bytes = tensor_bytes(tensor);
-    if (bytes > 0 && !(check(rn_buffer_new(device->handle, bytes, &self->tensor.handle)) &&
-                       check(rn_tensor_copy(device->handle, &self->tensor, tensor))))
+    size_t bytes = tensor_bytes(form);
+    if (bytes > 0 && !check(rn_buffer_new(device->handle, bytes, &self->tensor.handle)))
+        Py_CLEAR(object);
+    return object;
+}
+
+PyObject *copy_to_device_tensor(device_object *device, const rn_tensor *tensor)
+{
+    PyObject *object = new_device_tensor(device, tensor);
+    if (object && tensor_bytes(tensor) > 0 &&
+        !check(rn_tensor_copy(device->handle, &((device_tensor *)object)->tensor, tensor)))
         Py_CLEAR(object);
     return object;
 }

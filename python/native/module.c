@@ -2,7 +2,7 @@
 #include "native.h"
 
 PyObject *device_type, *model_type, *device_tensor_type;
-static PyObject *session_type, *error_type;
+static PyObject *session_type, *stream_type, *error_type;
 
 bool fail(rn_status status, const char *format, ...)
 {
@@ -92,6 +92,7 @@ static bool fill_module(PyObject *module)
     return error_type && import_arrays() && add_type(module, &device_spec, &device_type) &&
            add_type(module, &model_spec, &model_type) &&
            add_type(module, &session_spec, &session_type) &&
+           add_type(module, &stream_spec, &stream_type) &&
            add_type(module, &device_tensor_spec, &device_tensor_type) &&
            PyModule_AddStringConstant(module, "version", rn_version()) == 0;
 }

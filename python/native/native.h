@@ -35,7 +35,7 @@ void free_instance(PyObject *self);
 /* `pairs` is a list of (name, value), both bytes. */
 rn_options *new_options(PyObject *pairs);
 
-/* ---- device.c, model.c, session.c, dlpack.c ---- */
+/* ---- device.c, model.c, session.c, stream.c, dlpack.c ---- */
 
 typedef struct {
     PyObject base;
@@ -48,7 +48,7 @@ typedef struct {
     rn_model *handle;
 } model_object;
 
-extern PyType_Spec device_spec, model_spec, session_spec, device_tensor_spec;
+extern PyType_Spec device_spec, model_spec, session_spec, stream_spec, device_tensor_spec;
 extern PyObject *device_type, *model_type, *device_tensor_type;
 
 PyObject *list_devices(PyObject *module, PyObject *unused);
@@ -90,7 +90,10 @@ PyObject *copy_to_array(rn_device *device, const rn_tensor *tensor);
 /* Describes the tensor in held->capsule. */
 bool describe_capsule(held_tensor *held, const rn_port *port, const device_object *device);
 
-/* A runnel.DeviceTensor that holds a copy of a dense tensor. */
+/* A runnel.DeviceTensor with the type and shape of `form`, and any content. */
+PyObject *new_device_tensor(device_object *device, const rn_tensor *form);
+
+/* One that holds a copy of a dense tensor. */
 PyObject *copy_to_device_tensor(device_object *device, const rn_tensor *tensor);
 
 /* ---- plan.c ---- */

@@ -12,6 +12,7 @@ from ._error import Error, Status
 from ._model import Model, Operator, Port, Quantization
 from ._native import DeviceTensor, version
 from ._session import Plan, Session, Step
+from ._stream import Ring, Stream, StreamPort
 
 __version__: str = version
 
@@ -24,9 +25,12 @@ __all__ = [
     "Plan",
     "Port",
     "Quantization",
+    "Ring",
     "Session",
     "Status",
     "Step",
+    "Stream",
+    "StreamPort",
     "devices",
 ]
 

@@ -8,6 +8,7 @@
 #include "api/frame.h"
 
 #define MAX_THREADS 1024
+#define MAX_STREAM_SIZE (1 << 20)
 
 typedef struct {
     rn_option_info info;
@@ -113,6 +114,19 @@ static rn_status parse_channels(rn_options *options, void *field, const char *va
     return RN_OK;
 }
 
+/* Adds the numbers for the input whose name runs from `name` to `end`. */
+static rn_status add_entry(rn_options *options, rn_pinned_shape **list, size_t *count,
+                           const char *name, const char *end, rn_shape numbers)
+{
+    const char *input = rn_arena_string(&options->arena, name, (size_t)(end - name));
+    rn_pinned_shape *all = rn_arena_grow(&options->arena, *list, *count, sizeof *all);
+    if (!input || !all)
+        return RN_ERR_MEMORY;
+    *list = all;
+    all[(*count)++] = (rn_pinned_shape){input, numbers};
+    return RN_OK;
+}
+
 static rn_status parse_shape(rn_options *options, void *field, const char *value)
 {
     (void)field;
@@ -125,13 +139,26 @@ static rn_status parse_shape(rn_options *options, void *field, const char *value
             !read_number(&next, -1, RN_MAX_ELEMENTS, &shape.dims[shape.rank]))
             return RN_ERR_ARGUMENT;
     }
-    const char *input = rn_arena_string(&options->arena, value, (size_t)(colon - value));
-    rn_pinned_shape *all =
-        rn_arena_grow(&options->arena, options->shapes, options->shape_count, sizeof *all);
-    if (!input || !all)
-        return RN_ERR_MEMORY;
-    options->shapes = all;
-    all[options->shape_count++] = (rn_pinned_shape){input, shape};
+    return add_entry(options, &options->shapes, &options->shape_count, value, colon, shape);
+}
+
+static rn_status parse_axis(rn_options *options, void *field, const char *value)
+{
+    (void)field;
+    const char *colon = strrchr(value, ':'), *next = colon ? colon + 1 : "";
+    rn_shape axis = {1};
+    if (!read_number(&next, -RN_MAX_RANK, RN_MAX_RANK, axis.dims) || *next)
+        return RN_ERR_ARGUMENT;
+    return add_entry(options, &options->axes, &options->axis_count, value, colon, axis);
+}
+
+static rn_status parse_stream_size(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    int64_t size;
+    if (!read_number(&value, 1, MAX_STREAM_SIZE, &size) || *value)
+        return RN_ERR_ARGUMENT;
+    *(int64_t *)field = size;
     return RN_OK;
 }
 
@@ -176,6 +203,20 @@ static const option table[] = {
     {{"state", RN_OPTION_LIST, "OUTPUT=INPUT", "feed an output back to an input on the next run"},
      parse_pair,
      offsetof(rn_options, state)},
+    {{"axes", RN_OPTION_LIST, "NAME:AXIS", "stream this input along this axis"},
+     parse_axis,
+     offsetof(rn_options, axes)},
+    {{"pulse", RN_OPTION_VALUE, "N",
+      "frames that a stream takes in a step, rounded up for its strides"},
+     parse_stream_size,
+     offsetof(rn_options, pulse)},
+    {{"lanes", RN_OPTION_VALUE, "N", "independent streams that run as one batch"},
+     parse_stream_size,
+     offsetof(rn_options, lanes)},
+    {{"capacity", RN_OPTION_VALUE, "N",
+      "the most frames or tokens that attention over all the past keeps"},
+     parse_stream_size,
+     offsetof(rn_options, capacity)},
     {{"image", RN_OPTION_LIST, "INPUT=rgb|bgr|rgba|bgra|nv12",
       "take this input as a frame of any size, and fit it on the device"},
      parse_image,

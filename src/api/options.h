@@ -22,6 +22,11 @@ struct rn_options {
     rn_image_recipe recipe;
     rn_pinned_shape *shapes;
     size_t shape_count;
+
+    /* For streams; 0 where not given. */
+    rn_pinned_shape *axes; /* each shape is one number, the axis */
+    size_t axis_count;
+    int64_t pulse, lanes, capacity;
 };
 
 /* Replaces a list, which may be the options', with a copy in `arena`. */

@@ -218,3 +218,16 @@ void rn_set_float_mode(rn_float_mode mode)
     fesetround((int)mode);
 }
 #endif
+
+rn_float_mode rn_flushing_float_mode(void)
+{
+#if defined(__x86_64__)
+    const unsigned mask_exceptions = 0x1f80, flush_results = 0x8000, flush_operands = 0x40;
+    return mask_exceptions | flush_results | flush_operands;
+#elif defined(__aarch64__) || (defined(__arm__) && defined(__ARM_FP))
+    const unsigned flush_to_zero = 1u << 24;
+    return flush_to_zero;
+#else
+    return FE_TONEAREST;
+#endif
+}

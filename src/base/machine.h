@@ -26,4 +26,7 @@ typedef uint64_t rn_float_mode;
 rn_float_mode rn_get_float_mode(void);
 void rn_set_float_mode(rn_float_mode mode);
 
+/* Rounds to nearest, traps nothing, and flushes subnormal numbers where the processor can. */
+rn_float_mode rn_flushing_float_mode(void);
+
 #endif

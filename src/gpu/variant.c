@@ -45,6 +45,8 @@ static const rn_variant *const variants[] = {
     &rn_portable_gather,
     &rn_portable_scatter,
     &rn_portable_overwrite,
+    &rn_portable_ring_read,
+    &rn_portable_ring_write,
     &rn_portable_recurrent,
     &rn_portable_gated_delta,
     &rn_portable_causal_conv,

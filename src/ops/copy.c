@@ -177,7 +177,7 @@ rn_value *rn_copy(rn_builder *b, rn_value *x, const rn_copy_attrs *attrs)
         plain.step[k] = empty || shape.dims[k] == 1 ? 1 : attrs->step[k];
         in_order &= attrs->axis[k] == k;
     }
-    if (in_order && only_permutes(&plain, x))
+    if (in_order && only_permutes(&plain, x) && !rn_keeps_place(b, x))
         return x;
     return rn_emit(b, &rn_op_copy, &plain, &x, 1)->out[0];
 }

@@ -150,7 +150,7 @@ rn_value *rn_pad(rn_builder *b, rn_value *x, const rn_pad_attrs *attrs, rn_value
         grows |= grow.before[k] > 0 || grow.after[k] > 0;
     }
     x = rn_copy(b, x, &crop);
-    if (!grows)
+    if (!grows && !rn_keeps_place(b, x))
         return x;
     if (attrs->mode != RN_PAD_CONSTANT)
         fill = NULL;

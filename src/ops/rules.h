@@ -26,6 +26,12 @@ void rn_expect_indices(rn_builder *b, const char *what, const rn_value *x);
 /* Positions along an axis of this extent fit RN_I32. Raises RN_ERR_UNSUPPORTED. */
 void rn_expect_short_axis(rn_builder *b, const char *what, int64_t extent);
 
+/* Whether a copy or pad of `x` that changes nothing is to stay; see rn_graph's `is_probe`. */
+static inline bool rn_keeps_place(const rn_builder *b, const rn_value *x)
+{
+    return b->graph->is_probe && (!x->constant || x->from_shape);
+}
+
 /* Scratch bytes for `count` elements of a wide type; more than can be had, if that overflows. */
 size_t rn_wide_bytes(int64_t count);
 

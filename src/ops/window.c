@@ -31,6 +31,7 @@ void rn_window_check(rn_builder *b, const rn_window *window)
 
 void rn_window_pad_same(rn_window_axis *axis, int64_t extent, bool extra_first)
 {
+    axis->same = extra_first ? RN_SAME_EXTRA_FIRST : RN_SAME_EXTRA_LAST;
     int64_t reach = (rn_ceil_div(extent, axis->stride) - 1) * axis->stride + rn_window_span(axis);
     int64_t total = rn_max_i64(reach - extent, 0);
     axis->before = extra_first ? total - total / 2 : total / 2;

@@ -9,10 +9,13 @@
 
 #define RN_MAX_SPATIAL 6
 
+typedef enum { RN_NOT_SAME, RN_SAME_EXTRA_LAST, RN_SAME_EXTRA_FIRST } rn_same_padding;
+
 /* In a node, every field is below 2^31. */
 typedef struct {
     int64_t size, stride, dilation; /* at least 1 */
     int64_t before, after;          /* padding */
+    rn_same_padding same;           /* how that came about, which matters only to streams */
 } rn_window_axis;
 
 typedef struct {

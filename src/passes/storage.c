@@ -16,6 +16,7 @@
 #include "ops/reduce.h"
 #include "ops/reshape.h"
 #include "ops/resize.h"
+#include "ops/ring.h"
 #include "ops/softmax.h"
 #include "passes/match.h"
 #include "passes/pass.h"
@@ -38,9 +39,9 @@ static bool is_layer(const rn_node *node)
 /* Whether the node is one of those that lie between layers. */
 static bool carries_activations(const rn_node *node)
 {
-    static const rn_op *const ops[] = {&rn_op_map,    &rn_op_copy,   &rn_op_reshape, &rn_op_concat,
-                                       &rn_op_pad,    &rn_op_gather, &rn_op_resize,  &rn_op_norm,
-                                       &rn_op_reduce, &rn_op_softmax};
+    static const rn_op *const ops[] = {
+        &rn_op_map,    &rn_op_copy, &rn_op_reshape, &rn_op_concat,  &rn_op_pad,      &rn_op_gather,
+        &rn_op_resize, &rn_op_norm, &rn_op_reduce,  &rn_op_softmax, &rn_op_ring_read};
     for (size_t i = 0; i < RN_COUNT_OF(ops); i++)
         if (node->op == ops[i])
             return true;
@@ -89,7 +90,8 @@ static int marks_for_input(const rn_node *node, int i, int result)
         return reinterprets(node) ? PINNED : result;
     if (node->op == &rn_op_attention && i >= RN_ATTENTION_BIAS)
         return DELICATE;
-    if (i < node->own_count && is_layer(node))
+    bool fills_halves = node->op == &rn_op_ring_write && node->out[0]->type == RN_F16;
+    if (i < node->own_count && (is_layer(node) || fills_halves))
         return READ_BY_LAYER | LEADS_TO_LAYER;
     if ((i < node->own_count && node->op == &rn_op_softmax) ||
         (i >= node->own_count && is_delicate(&node->expr)))

@@ -8,6 +8,7 @@
 #include "ops/gather.h"
 #include "ops/overwrite.h"
 #include "ops/pad.h"
+#include "ops/ring.h"
 #include "ops/scatter.h"
 
 /* Elements move as plain bits, whatever they mean, unless floats change their width on the way. */
@@ -229,9 +230,48 @@ static rn_status plan_overwrite(rn_draft *draft, const rn_node *node)
     return rn_launch_items(&launch, threads);
 }
 
+/* Declares a ring's geometry and ends the launch, which moves the elements of `frames`. */
+static rn_status launch_ring(rn_launch *launch, const rn_node *node, const rn_value *frames)
+{
+    const rn_value *store = node->in[RN_RING_STORE];
+    rn_launch_read(launch, "cursors", node->in[RN_RING_CURSORS]);
+    write_moved(launch, node);
+    rn_launch_constant(launch, "OUTER", rn_dim(store, 1));
+    rn_launch_constant(launch, "SLOTS", rn_dim(store, 2));
+    rn_launch_constant(launch, "INNER", rn_dim(store, 3));
+    return launch_moves(launch, rn_count(frames), rn_dim(store, 3) % 4 == 0);
+}
+
+static rn_status plan_ring_write(rn_draft *draft, const rn_node *node)
+{
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "ring_write", rn_kernel_ring_write);
+    read_moved(&launch, node, "x", node->in[RN_RING_FRAMES]);
+    read_moved(&launch, node, "fill", node->in[RN_RING_FILL]);
+    rn_launch_constant(&launch, "FRAMES", rn_dim(node->in[RN_RING_FRAMES], 2));
+    return launch_ring(&launch, node, node->in[RN_RING_FRAMES]);
+}
+
+static rn_status plan_ring_read(rn_draft *draft, const rn_node *node)
+{
+    const rn_ring_read_attrs *attrs = node->attrs;
+    rn_launch launch;
+    rn_launch_begin(&launch, draft, "ring_read", rn_kernel_ring_read);
+    read_moved(&launch, node, "x", node->in[RN_RING_STORE]);
+    rn_launch_constant(&launch, "FIRST", attrs->first);
+    rn_launch_constant(&launch, "FROM_ZERO", attrs->from_zero);
+    rn_launch_constant(&launch, "WINDOWS", attrs->count);
+    rn_launch_constant(&launch, "STRIDE", attrs->stride);
+    rn_launch_constant(&launch, "TAPS", attrs->taps);
+    rn_launch_constant(&launch, "DILATION", attrs->dilation);
+    return launch_ring(&launch, node, node->out[0]);
+}
+
 const rn_variant rn_portable_concat = {&rn_op_concat, NULL, plan_concat};
 const rn_variant rn_portable_copy = {&rn_op_copy, NULL, plan_copy};
 const rn_variant rn_portable_gather = {&rn_op_gather, NULL, plan_gather};
 const rn_variant rn_portable_overwrite = {&rn_op_overwrite, NULL, plan_overwrite};
 const rn_variant rn_portable_pad = {&rn_op_pad, NULL, plan_pad};
+const rn_variant rn_portable_ring_read = {&rn_op_ring_read, NULL, plan_ring_read};
+const rn_variant rn_portable_ring_write = {&rn_op_ring_write, NULL, plan_ring_write};
 const rn_variant rn_portable_scatter = {&rn_op_scatter, NULL, plan_scatter};

@@ -20,7 +20,7 @@ extern const rn_variant rn_portable_attention;
 /* move.c */
 extern const rn_variant rn_portable_overwrite;
 extern const rn_variant rn_portable_concat, rn_portable_copy, rn_portable_gather, rn_portable_pad,
-    rn_portable_scatter;
+    rn_portable_ring_read, rn_portable_ring_write, rn_portable_scatter;
 
 /* product.c */
 extern const rn_variant rn_portable_conv_dot, rn_portable_matmul_dot;
