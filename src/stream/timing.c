@@ -165,6 +165,43 @@ static rn_status check_probe(const rn_timeline *timeline, const rn_graph *probe,
     return RN_OK;
 }
 
+static int64_t in_proportion(const rn_timeline *timeline, rn_value *const *twins, int64_t periods,
+                             const rn_value *value)
+{
+    const rn_time *time = rn_timing_of(timeline, value)->times;
+    return rn_dim(twins[value->id], time->axis) / time->outer + periods * time->growth;
+}
+
+/* A sequence that would have fewer than no frames has none, and what is made of it has that many
+ * more. */
+static void extrapolate(const rn_timeline *timeline, rn_value *const *twins, int64_t periods,
+                        int64_t *frames)
+{
+    const rn_graph *graph = &timeline->first;
+    for (int i = 0; i < graph->input_count; i++)
+        if (rn_timing_of(timeline, graph->inputs[i])->count > 0)
+            frames[graph->inputs[i]->id] =
+                in_proportion(timeline, twins, periods, graph->inputs[i]);
+    for (int n = 0; n < graph->node_count; n++) {
+        const rn_node *node = graph->nodes[n];
+        for (rn_value *const *out = node->out; out < node->out + node->out_count; out++) {
+            const rn_timing *timing = rn_timing_of(timeline, *out);
+            int64_t surplus = 0;
+            for (int i = 0; timing->count > 0 && i < node->in_count; i++) {
+                const rn_value *in = node->in[i];
+                const rn_timing *from = rn_timing_of(timeline, in);
+                if (from->count > 0 && !in->constant)
+                    surplus = rn_max_i64(
+                        surplus, (frames[in->id] - in_proportion(timeline, twins, periods, in)) *
+                                     timing->times[0].growth / from->times[0].growth);
+            }
+            if (timing->count > 0)
+                frames[(*out)->id] =
+                    rn_max_i64(in_proportion(timeline, twins, periods, *out) + surplus, 0);
+        }
+    }
+}
+
 /* Measures a probe that is `periods` spacings shorter than `lengths`. */
 static rn_status measure_probe(rn_timeline *timeline, const int64_t *lengths, int64_t periods,
                                int64_t *frames)
@@ -178,12 +215,8 @@ static rn_status measure_probe(rn_timeline *timeline, const int64_t *lengths, in
     rn_status status = rn_probe_lower(&timeline->source, timeline->scratch, &probe);
     if (status == RN_OK)
         status = check_probe(timeline, &probe, twins);
-    for (int id = 0; status == RN_OK && id < timeline->first.value_count; id++) {
-        const rn_time *time = timeline->timings[id].times;
-        if (timeline->timings[id].count > 0)
-            frames[id] =
-                rn_max_i64(rn_dim(twins[id], time->axis) / time->outer + periods * time->growth, 0);
-    }
+    if (status == RN_OK)
+        extrapolate(timeline, twins, periods, frames);
     rn_graph_free(&probe);
     free(twins);
     return status;
