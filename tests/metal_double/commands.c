@@ -168,7 +168,7 @@ static uintptr_t append(encoder *e, const command *given)
     return 0;
 }
 
-static uintptr_t bind(encoder *e, size_t slot, binding bound)
+static uintptr_t set_slot(encoder *e, size_t slot, binding bound)
 {
     if (slot >= BUFFER_SLOTS)
         return complain("there is no buffer slot %zu", slot);
@@ -194,8 +194,8 @@ static uintptr_t set_buffer(object *self, va_list arguments)
         return 0;
     if (offset >= b->length || offset % OFFSET_ALIGNMENT != 0)
         return complain("a buffer of %zu bytes was bound at the offset %zu", b->length, offset);
-    return bind((encoder *)self, slot,
-                (binding){&b->base, b->contents + offset, b->length - offset});
+    return set_slot((encoder *)self, slot,
+                    (binding){&b->base, b->contents + offset, b->length - offset});
 }
 
 static uintptr_t set_bytes(object *self, va_list arguments)
@@ -208,7 +208,7 @@ static uintptr_t set_bytes(object *self, va_list arguments)
     if (!(copy->bytes = malloc(length)))
         abort();
     memcpy(copy->bytes, bytes, length);
-    bind((encoder *)self, slot, (binding){&copy->base, copy->bytes, length});
+    set_slot((encoder *)self, slot, (binding){&copy->base, copy->bytes, length});
     release(copy);
     return 0;
 }

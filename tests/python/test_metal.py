@@ -123,6 +123,11 @@ def test_vectors_of_64_bit_integers_need_only_the_alignment_of_operands():
     check(one_node("Neg", np.int64, [6]), {"x": np.arange(6, dtype=np.int64) << 33})
 
 
+def test_attention_over_a_cache():
+    graph = Graph("attention_over_a_cache", 0)
+    assert "attention" in kernels_of(check_gpu(graph, "metal", graph.runs(repeats=1)))
+
+
 def test_gated_delta_and_its_causal_conv():
     check_layers("metal")
 
@@ -155,6 +160,13 @@ def test_state_that_a_blit_cannot_copy():
     session = runnel.Session(parse(text), device="metal", strict=True, state={"t": "s"})
     results = [session.run({"x": np.int8([1, 2, 3])})["y"].tolist() for _ in range(3)]
     assert results == [[-1, -2, -3], [-2, -4, -6], [-3, -6, -9]]
+
+
+def test_a_download_is_not_overtaken_by_a_later_write():
+    """`y` is the state itself, which the end of the same run replaces."""
+    text = "g (float[1] x, float[1] s) => (float[1] y, float[1] t) {t = Add(x, s) y = Identity(s)}"
+    session = runnel.Session(parse(text), device="metal", strict=True, state={"t": "s"})
+    assert [session.run({"x": np.ones(1, np.float32)})["y"][0] for _ in range(3)] == [0, 1, 2]
 
 
 def test_more_outputs_than_a_queue_puts_off():
