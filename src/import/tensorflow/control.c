@@ -26,16 +26,19 @@ static rn_value *lower_effect(rn_builder *b, const rn_tf_node *n)
 
 static rn_value *decide(rn_builder *b, const rn_tf_node *n)
 {
-    return rn_scalar_int(b, RN_BOOL, rn_read_int(b, n->in[0]));
+    return rn_scalar_int(b, RN_I64, rn_read_int(b, n->in[0]));
 }
 
 const rn_tf_operator rn_tf_decide_operator = {"", decide, 1};
 
+/* An index out of range takes the last output. */
 static rn_value *lower_switch(rn_builder *b, const rn_tf_node *n)
 {
-    bool taken = rn_read_int(b, n->in[1]);
-    n->out[taken] = n->in[0];
-    n->out[!taken] = rn_nothing(b);
+    int64_t taken = rn_read_int(b, n->in[1]), count = rn_attr_int(b, n->source, "num_outs", 2);
+    for (int i = 0; i < n->source->output_count; i++) {
+        bool lives = taken >= 0 && taken < count ? i == taken : i + 1 == count;
+        n->out[i] = lives ? n->in[0] : rn_nothing(b);
+    }
     return n->out[0];
 }
 
@@ -103,6 +106,7 @@ const rn_tf_operator rn_tf_control_operators[] = {
     {"NoOp Assert PrintV2 Assign AssignVariableOp Save SaveV2 SaveSlices", lower_effect,
      .role = RN_TF_EFFECT},
     {"Switch RefSwitch", lower_switch, 2, 0, RN_TF_SWITCH, "output_false output_true"},
+    {"_SwitchN", lower_switch, 2, .role = RN_TF_SWITCH},
     {"Merge", lower_merge, 1, 0, RN_TF_MERGE, "output"},
     {"Enter", lower_identity, 1, .role = RN_TF_ENTER},
     {"Exit", lower_identity, 1, .role = RN_TF_EXIT},

@@ -2,6 +2,8 @@
 #include <math.h>
 
 #include "import/tensorflow/operators.h"
+#include "ops/concat.h"
+#include "ops/copy.h"
 #include "ops/formulas.h"
 #include "ops/map.h"
 #include "ops/reshape.h"
@@ -48,9 +50,20 @@ static rn_value *magnitude(rn_builder *b, rn_value *x)
     return rn_unary(b, RN_EXPR_ABS, x);
 }
 
+static rn_value *complex_exp(rn_builder *b, rn_value *z)
+{
+    int last = z->shape.rank;
+    rn_value *pairs = rn_tf_to_pairs(b, z), *angle = rn_slice(b, pairs, last, RN_TF_IMAGINARY, 1);
+    rn_value *length = rn_unary(b, RN_EXPR_EXP, rn_slice(b, pairs, last, RN_TF_REAL, 1));
+    rn_value *parts[] = {rn_unary(b, RN_EXPR_COS, angle), rn_unary(b, RN_EXPR_SIN, angle)};
+    return rn_tf_from_pairs(b, rn_mul(b, rn_concat(b, parts, 2, last), length));
+}
+
 static rn_value *lower_unary(rn_builder *b, const rn_tf_node *n)
 {
     rn_value *x = n->in[0];
+    if (x->type == RN_C64 && n->variant == RN_EXPR_EXP)
+        return complex_exp(b, x);
     switch (n->variant) {
     case RECIPROCAL:
         return reciprocal(b, x);

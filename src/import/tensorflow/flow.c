@@ -43,7 +43,8 @@ static bool is_loop_merge(const rn_tf_draft *node)
 
 static bool is_loop_switch(const rn_tf_draft *node)
 {
-    return node->role == RN_TF_SWITCH && node->inputs[1].node->role == RN_TF_LOOP_CONDITION;
+    return node->role == RN_TF_SWITCH && node->op->outputs &&
+           node->inputs[1].node->role == RN_TF_LOOP_CONDITION;
 }
 
 rn_tf_edge rn_tf_origin(rn_tf_edge edge)

@@ -1,0 +1,1 @@
+"""Builds frozen graphs. `writer` does so by itself; the other modules need TensorFlow."""
