@@ -6,11 +6,13 @@ import builds
 import numpy as np
 import pytest
 from small_models import one_node
+from tensorflow_suite.writer import Graph
 from tflite_suite.writer import Model
 
 pytestmark = pytest.mark.slow
 
-PARTS = ("ONNX", "TFLITE", "CPU", "CUDA", "METAL", "OPENCL")
+FORMATS = ("ONNX", "TFLITE", "TENSORFLOW")
+PARTS = (*FORMATS, "CPU", "CUDA", "METAL", "OPENCL")
 X = np.float32([1, -2, 3])
 
 
@@ -18,12 +20,19 @@ def negation(part):
     """A model in that format, and its inputs."""
     if part == "ONNX":
         return one_node("Neg", np.float32, [3]), {"x": X}
+    if part == "TENSORFLOW":
+        graph = Graph()
+        graph.Neg(graph.input("x"))
+        return graph.bytes(), {"x": X}
     model = Model()
     model.main.node("NEG", [model.main.input(X)], model.main.output(np.float32))
     return model.bytes(), model.main.feeds
 
 
-@pytest.mark.parametrize("absent", ["ONNX CUDA", "TFLITE CPU", "OPENCL", "CUDA METAL OPENCL"])
+@pytest.mark.parametrize(
+    "absent",
+    ["ONNX TFLITE CUDA", "TFLITE TENSORFLOW CPU", "ONNX TENSORFLOW OPENCL", "CUDA METAL OPENCL"],
+)
 def test_without(absent, tmp_path):
     absent = absent.split()
     switches = [f"RUNNEL_WITH_{part}={'OFF' if part in absent else 'ON'}" for part in PARTS]
@@ -35,7 +44,7 @@ def test_without(absent, tmp_path):
         assert (f"RUNNEL_WITH_{part}=OFF" in problems) == (part in absent)
 
     usable = ["auto", *(device["name"] for device in devices if not device["problem"])]
-    for part in ("ONNX", "TFLITE"):
+    for part in FORMATS:
         if part in absent:
             with pytest.raises(AssertionError, match=f"RUNNEL_WITH_{part}=OFF"):
                 builds.outputs(command, *negation(part), tmp_path)

@@ -8,8 +8,11 @@
 #include "ops/gather.h"
 #include "ops/iota.h"
 #include "ops/map.h"
+#include "ops/pad.h"
+#include "ops/reduce.h"
 #include "ops/reshape.h"
 #include "ops/resize.h"
+#include "ops/sort.h"
 #include "ops/suppress.h"
 
 /* ---- Resizing ---- */
@@ -197,6 +200,49 @@ static rn_value *lower_suppression(rn_builder *b, const rn_tf_node *n)
     return rn_with_scalar(b, RN_EXPR_MAX, rn_slice(b, indices, 0, 0, kept), 0);
 }
 
+/* The best boxes of each image, over all classes; the rest is zeros. Boxes are [images, count,
+ * classes or 1, 4], and scores [images, count, classes]. */
+static rn_value *lower_combined_suppression(rn_builder *b, const rn_tf_node *n)
+{
+    enum { BOXES, SCORES, PER_CLASS, TOTAL, OVERLAP_LIMIT, SCORE_LIMIT };
+    rn_tf_require_rank(b, n->in[BOXES], 4, "the boxes");
+    rn_tf_require_rank(b, n->in[SCORES], 3, "the scores");
+    rn_value *scores = rn_move_axis(b, n->in[SCORES], 2, 1);
+    int64_t images = rn_dim(scores, 0), classes = rn_dim(scores, 1), count = rn_dim(scores, 2);
+    int64_t per_class = rn_read_int(b, n->in[PER_CLASS]), total = rn_read_int(b, n->in[TOTAL]);
+    if (rn_tf_int(b, n, "pad_per_class"))
+        total = rn_min_i64(total, rn_check_product(b, per_class, classes));
+    per_class = rn_min_i64(per_class, count);
+    rn_value *boxes =
+        rn_broadcast(b, rn_move_axis(b, n->in[BOXES], 2, 1), RN_SHAPE(images, classes, count, 4));
+    rn_node *node =
+        rn_suppress(b, rn_reshape(b, boxes, RN_SHAPE(images * classes, count, 4)),
+                    rn_reshape(b, scores, RN_SHAPE(images * classes, 1, count)),
+                    n->in[OVERLAP_LIMIT], n->in[SCORE_LIMIT], &(rn_suppress_attrs){per_class});
+
+    rn_value *taken = rn_reshape(b, node->out[0], RN_SHAPE(images, classes, per_class));
+    rn_value *unused = rn_scalar(b, RN_F32, -INFINITY), *zero = rn_scalar(b, RN_F32, 0);
+    scores = rn_select(b, rn_with_scalar(b, RN_EXPR_LT, taken, 0), unused,
+                       rn_gather(b, scores, taken, 2, 2));
+    boxes =
+        rn_reshape(b, rn_gather(b, boxes, taken, 2, 2), RN_SHAPE(images, classes * per_class, 4));
+    rn_sort_attrs best = {1, rn_min_i64(total, classes * per_class), .descending = true};
+    rn_node *sort = rn_sort(b, rn_reshape(b, scores, RN_SHAPE(images, classes * per_class)), &best);
+    boxes = rn_gather(b, boxes, sort->out[1], 1, 1);
+    if (rn_attr_int(b, n->source, "clip_boxes", true))
+        boxes = rn_clamp(b, boxes, 0, 1);
+
+    rn_value *used = rn_less(b, unused, sort->out[0]);
+    rn_value *labels =
+        rn_cast(b, rn_with_scalar(b, RN_EXPR_DIV, sort->out[1], (double)per_class), RN_F32);
+    rn_pad_attrs rest = {RN_PAD_CONSTANT, .after = {0, total - best.keep}};
+    n->out[1] = rn_pad(b, rn_select(b, used, sort->out[0], zero), &rest, NULL);
+    n->out[2] = rn_pad(b, rn_select(b, used, labels, zero), &rest, NULL);
+    n->out[3] = rn_squeeze(b, rn_reduce(b, rn_cast(b, used, RN_I32), RN_REDUCE_SUM, rn_axis(1)),
+                           rn_axis(1));
+    return rn_pad(b, rn_select(b, rn_unsqueeze(b, used, rn_axis(2)), boxes, zero), &rest, NULL);
+}
+
 const rn_tf_operator rn_tf_image_operators[] = {
     {"ResizeNearestNeighbor", rn_tf_nearest, 2},
     {"ResizeBilinear", rn_tf_bilinear, 2},
@@ -209,5 +255,7 @@ const rn_tf_operator rn_tf_image_operators[] = {
     {"NonMaxSuppressionV4", lower_suppression, 5, 4, .outputs = "selected_indices valid_outputs"},
     {"NonMaxSuppressionV5", lower_suppression, 6, 5,
      .outputs = "selected_indices selected_scores valid_outputs"},
+    {"CombinedNonMaxSuppression", lower_combined_suppression, 6,
+     .outputs = "nmsed_boxes nmsed_scores nmsed_classes valid_detections"},
     {0},
 };

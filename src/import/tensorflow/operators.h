@@ -72,17 +72,17 @@ extern const rn_tf_operator rn_tf_call_operator, rn_tf_decide_operator;
 
 rn_tf_lowering rn_tf_bilinear, rn_tf_mirror_pad;
 
-/* The tables, one in each file of that name. */
+/* The tables, one in each file of that name. They are searched in this order. */
 #define RN_TF_FAMILIES(X) \
-    X(audio)              \
     X(control)            \
+    X(tensors)            \
     X(elementwise)        \
     X(image)              \
     X(layers)             \
     X(lists)              \
     X(quantized)          \
     X(recurrent)          \
-    X(tensors)            \
+    X(audio)              \
     X(windows)
 
 #define RN_TF_DECLARE_FAMILY(family) extern const rn_tf_operator rn_tf_##family##_operators[];

@@ -1,5 +1,7 @@
 /* quantized.c: simulated quantisation, and weights that are stored as integers. */
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 
 #include "import/tensorflow/operators.h"
 #include "ops/formulas.h"
@@ -40,20 +42,49 @@ static rn_value *lower_fake_quant(rn_builder *b, const rn_tf_node *n)
     return rn_add(b, rn_mul(b, round_half_up(b, rn_mul(b, x, inverse)), scale), low);
 }
 
+/* Shapes a range so that it broadcasts along the node's `axis`, if it has one. */
+static rn_value *along_axis(rn_builder *b, const rn_tf_node *n, rn_value *limits)
+{
+    int rank = n->in[0]->shape.rank;
+    int64_t axis = rn_attr_int(b, n->source, "axis", -1);
+    return axis < 0 ? limits : rn_along_axis(b, limits, rn_check_axis(b, axis, rank), rank);
+}
+
+/* The grid is symmetric about 0, and the largest that stays within the range. */
+static rn_value *lower_quantize_and_dequantize(rn_builder *b, const rn_tf_node *n)
+{
+    static const char *const modes[] = {"HALF_TO_EVEN", "HALF_UP", NULL};
+    int64_t bits = n->in[3] ? rn_read_int(b, n->in[3]) : rn_attr_int(b, n->source, "num_bits", 8);
+    rn_require(b, bits >= 2 && bits <= 32, "cannot quantise to %" PRId64 " bits", bits);
+    if (!rn_attr_int(b, n->source, "range_given", n->in[3] != NULL))
+        rn_refuse(b, "the range must be given");
+    bool is_signed = rn_attr_int(b, n->source, "signed_input", true);
+    double last = ldexp(1, (int)bits - is_signed) - 1;
+    double first = is_signed ? -last - !rn_tf_int(b, n, "narrow_range") : 0;
+
+    rn_value *ends[] = {rn_scalar(b, RN_F32, first), rn_scalar(b, RN_F32, last)}, *scales[2];
+    for (int i = 0; i < 2; i++) {
+        rn_value *end = along_axis(b, n, n->in[1 + i]);
+        scales[i] = rn_select(b, rn_with_scalar(b, RN_EXPR_LE, rn_mul(b, ends[i], end), 0),
+                              rn_scalar(b, RN_F32, FLT_MAX), rn_div(b, ends[i], end));
+    }
+    rn_value *scale = rn_min(b, scales[0], scales[1]);
+    rn_value *x = rn_clamp(b, rn_mul(b, n->in[0], scale), first, last);
+    x = rn_attr_choice(b, n->source, "round_mode", modes) ? round_half_up(b, x)
+                                                          : rn_unary(b, RN_EXPR_ROUND, x);
+    return rn_div(b, x, scale);
+}
+
 static rn_value *lower_dequantize(rn_builder *b, const rn_tf_node *n)
 {
     enum { MIN_COMBINED, MIN_FIRST, SCALED };
     static const char *const modes[] = {"MIN_COMBINED", "MIN_FIRST", "SCALED", NULL};
-    int mode = rn_attr_choice(b, n->source, "mode", modes), rank = n->in[0]->shape.rank;
+    int mode = rn_attr_choice(b, n->source, "mode", modes);
     rn_require(b, rn_type_is_integer(n->in[0]->type), "the input is not quantised");
     double lowest = (double)rn_type_min(n->in[0]->type),
            highest = (double)rn_type_max(n->in[0]->type);
-    rn_value *x = rn_cast(b, n->in[0], RN_F32), *min = n->in[1], *max = n->in[2];
-    int64_t axis = rn_attr_int(b, n->source, "axis", -1);
-    if (axis >= 0) {
-        min = rn_along_axis(b, min, rn_check_axis(b, axis, rank), rank);
-        max = rn_along_axis(b, max, rn_check_axis(b, axis, rank), rank);
-    }
+    rn_value *x = rn_cast(b, n->in[0], RN_F32);
+    rn_value *min = along_axis(b, n, n->in[1]), *max = along_axis(b, n, n->in[2]);
 
     if (mode == SCALED) {
         rn_value *scale = rn_with_scalar(b, RN_EXPR_DIV, max, highest);
@@ -76,6 +107,8 @@ const rn_tf_operator rn_tf_quantized_operators[] = {
     {"FakeQuantWithMinMaxArgs", lower_fake_quant, 1, 0, RN_TF_POINTWISE},
     {"FakeQuantWithMinMaxVars", lower_fake_quant, 3, 0, RN_TF_POINTWISE},
     {"FakeQuantWithMinMaxVarsPerChannel", lower_fake_quant, 3},
+    {"QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4",
+     lower_quantize_and_dequantize, 3},
     {"Dequantize", lower_dequantize, 3},
     {0},
 };

@@ -184,6 +184,40 @@ static rn_value *lower_band(rn_builder *b, const rn_tf_node *n)
     return x;
 }
 
+/* The later versions name a band of diagonals, and may pad it. tf.eye needs neither. */
+static rn_value *lower_diagonal(rn_builder *b, const rn_tf_node *n)
+{
+    enum { BAND = 1, ROWS, COLUMNS, FILL };
+    bool sets = n->variant;
+    bool is_plain = rn_count(n->in[BAND + sets]) == 1 && rn_read_int(b, n->in[BAND + sets]) == 0;
+    if (!is_plain ||
+        (!sets && (rn_read_int(b, n->in[ROWS]) != -1 || rn_read_int(b, n->in[COLUMNS]) != -1 ||
+                   rn_read_float(b, n->in[FILL]) != 0)))
+        rn_refuse(b, "only the main diagonal is supported, without padding");
+    return sets ? rn_tf_matrix_set_diag(b, n) : rn_tf_matrix_diag(b, n);
+}
+
+/* Half of the inputs are indices, and say which rows of the result the other half are. */
+static rn_value *lower_stitch(rn_builder *b, const rn_tf_node *n)
+{
+    int count = n->count / 2;
+    rn_value **indices = RN_NEW(b, rn_value *, count), **rows = RN_NEW(b, rn_value *, count);
+    for (int i = 0; i < count; i++) {
+        rn_value *x = n->in[count + i];
+        rn_shape shape = RN_SHAPE(rn_count(n->in[i]));
+        indices[i] = rn_reshape(b, n->in[i], shape);
+        for (int axis = n->in[i]->shape.rank; axis < x->shape.rank; axis++)
+            rn_push_dim(b, &shape, rn_dim(x, axis));
+        rows[i] = rn_reshape(b, x, shape);
+    }
+    rn_value *places = rn_concat(b, indices, count, 0), *updates = rn_concat(b, rows, count, 0);
+    rn_shape shape = updates->shape;
+    int64_t last = rn_read_int(b, rn_reduce(b, places, RN_REDUCE_MAX, rn_axis(0)));
+    shape.dims[0] = rn_clamp_i64(last, -1, INT32_MAX) + 1;
+    return rn_scatter_nd(b, rn_fill(b, updates->type, shape, 0),
+                         rn_unsqueeze(b, places, rn_axis(1)), updates, RN_SCATTER_REPLACE);
+}
+
 const rn_tf_operator rn_tf_tensors_operators[] = {
     {"Const HostConst", lower_const, 0, 0, RN_TF_CONSTANT},
     {"Fill", rn_tf_fill, 2},
@@ -238,6 +272,9 @@ const rn_tf_operator rn_tf_tensors_operators[] = {
     {"MatrixBandPart", lower_band, 3},
     {"MatrixDiag", rn_tf_matrix_diag, 1},
     {"MatrixSetDiag", rn_tf_matrix_set_diag, 2},
+    {"MatrixDiagV2 MatrixDiagV3", lower_diagonal, 5, false},
+    {"MatrixSetDiagV2 MatrixSetDiagV3", lower_diagonal, 3, true},
+    {"DynamicStitch ParallelDynamicStitch", lower_stitch, 2},
     {"Bucketize", rn_tf_bucketize, 1},
     {"Where", rn_tf_where, 1},
     {"Unique", lower_unique, 1, .outputs = "y idx"},

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "expect.h"
 #include "import/onnx/operators.h"
+#include "import/tensorflow/operators.h"
 #include "import/tflite/operators.h"
 
 #define PAGE TESTS_FOLDER "/../docs/operators.md"
@@ -104,12 +105,33 @@ static void add_tflite(rn_text *page)
     add_section(page, "Builtin, and refused", &missing);
 }
 
+static void add_tensorflow(rn_text *page)
+{
+#define TABLE(family) rn_tf_##family##_operators,
+    static const rn_tf_operator *const tables[] = {RN_TF_FAMILIES(TABLE)};
+#undef TABLE
+    rn_arena arena = {0};
+    names lowered = {0}, dropped = {0};
+    for (size_t i = 0; i < RN_COUNT_OF(tables); i++) {
+        for (const rn_tf_operator *op = tables[i]; op->names; op++) {
+            char *words = rn_arena_string(&arena, op->names, strlen(op->names));
+            for (char *name = strtok(words, " "); name; name = strtok(NULL, " "))
+                add_name(op->role == RN_TF_EFFECT ? &dropped : &lowered, name);
+        }
+    }
+    rn_text_add(page, "\n## TensorFlow\n");
+    add_section(page, "Supported", &lowered);
+    add_section(page, "Ignored", &dropped);
+    rn_arena_free(&arena);
+}
+
 static void page_is_current(void **state)
 {
     rn_text page = {0};
     rn_text_add(&page, introduction);
     add_onnx(&page);
     add_tflite(&page);
+    add_tensorflow(&page);
     expect_ok(rn_text_status(&page));
     if (*state)
         expect_ok(rn_file_write(PAGE, &(rn_bytes){(const uint8_t *)page.data, page.length}, 1));

@@ -292,6 +292,8 @@ def indexing(d):
             tf.math.segment_sum(x, [0, 0, 2]),
             raw.Bucketize(input=x, boundaries=[-1, 0, 2]),
             raw.MatrixDiag(diagonal=x),
+            tf.linalg.set_diag(tf.linalg.diag(x[0]) + x, x[1]),
+            tf.dynamic_stitch([[2, 0], 1], [x[:2], x[2]]),
             tf.where(x > 0),
             tf.unique(i[:, 0]),
             raw.ListDiff(x=tf.range(5), y=i[0]),
@@ -345,6 +347,18 @@ def suppression(d):
 
 
 @generator
+def combined_suppression(d):
+    limits = d.int(1, 12), d.int(1, 40), 0.2, 0.3
+    attrs = d.pick({}, {"pad_per_class": True}, {"clip_boxes": False})
+    boxes = d.floats(2, 10, d.pick(1, 3), 4) / 5 + 0.5
+    return (
+        lambda *x: each("CombinedNonMaxSuppression", *x, *limits, **attrs),
+        boxes,
+        d.floats(2, 10, 3),
+    )
+
+
+@generator
 def transforms(d):
     length = [d.int(5, 12)]
     return lambda z: [
@@ -382,6 +396,17 @@ def fake_quant(d):
         each("FakeQuantWithMinMaxVars", x, low[0], low[0] + high[0], **attrs),
         each("FakeQuantWithMinMaxVars", x, 0.0, 0.0, **attrs),
         each("FakeQuantWithMinMaxVarsPerChannel", x, low, low + high, **attrs),
+    ], d.floats(9, 4)
+
+
+@generator
+def quantize_and_dequantize(d):
+    attrs = {"range_given": True, "signed_input": d.flag(), "narrow_range": d.flag()}
+    low, high, bits = -(d.floats(4) ** 2), d.floats(4) ** 2, d.int(2, 8)
+    return lambda x: [
+        each("QuantizeAndDequantizeV2", x, low[0], high[0], round_mode="HALF_UP", **attrs),
+        each("QuantizeAndDequantizeV3", x, low[0], high[0], bits, **attrs),
+        each("QuantizeAndDequantizeV4", x, low, high, num_bits=bits, axis=1, **attrs),
     ], d.floats(9, 4)
 
 
