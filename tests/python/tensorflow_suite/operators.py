@@ -404,9 +404,9 @@ def quantize_and_dequantize(d):
     attrs = {"range_given": True, "signed_input": d.flag(), "narrow_range": d.flag()}
     low, high, bits = -(d.floats(4) ** 2), d.floats(4) ** 2, d.int(2, 8)
     return lambda x: [
-        each("QuantizeAndDequantizeV2", x, low[0], high[0], round_mode="HALF_UP", **attrs),
+        each("QuantizeAndDequantizeV4", x, low[0], high[0], round_mode="HALF_UP", **attrs),
         each("QuantizeAndDequantizeV3", x, low[0], high[0], bits, **attrs),
-        each("QuantizeAndDequantizeV4", x, low, high, num_bits=bits, axis=1, **attrs),
+        each("QuantizeAndDequantizeV2", x, low, high, num_bits=bits, axis=1, **attrs),
     ], d.floats(9, 4)
 
 
