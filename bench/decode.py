@@ -88,16 +88,16 @@ class Decoder:
 class Runnel(Decoder):
     def __init__(self, folder: Path, threads: int, capacity: int) -> None:
         super().__init__(folder)
-        self.session = runnel.Session(self.path, device="cpu", threads=threads, state=self.caches)
+        self.session = runnel.Session(
+            self.path, device="cpu", threads=threads, state=self.caches, capacity=capacity
+        )
 
     def reset(self) -> None:
         super().reset()
         self.session.reset()
 
     def run(self, inputs: dict[str, Tokens]) -> Logits:
-        is_first = self.length == inputs["input_ids"].size
-        pasts = dict.fromkeys(self.caches.values(), self.empty_cache(0)) if is_first else {}
-        return np.asarray(self.session.run({**inputs, **pasts})["logits"])
+        return np.asarray(self.session.run(inputs, ["logits"])["logits"])
 
 
 class OnnxRuntime(Decoder):

@@ -7,7 +7,8 @@
 /* The caller's value for one input or output. */
 typedef struct {
     bool given;
-    size_t count; /* 1, but for a sequence */
+    bool is_left_out; /* of the outputs that a run returns */
+    size_t count;     /* 1, but for a sequence */
     held_tensor *items;
 } port_value;
 
@@ -148,6 +149,22 @@ static bool gather(const session_object *self, PyObject *mapping, tensor_use use
     return ok;
 }
 
+/* `names` is a tuple, or None for all. */
+static bool choose_outputs(const session_object *self, PyObject *names, binding *lent)
+{
+    if (names == Py_None)
+        return true;
+    for (size_t i = 0; i < self->output_count; i++)
+        lent->outputs[i].is_left_out = true;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(names); i++) {
+        size_t index = 0;
+        if (!find_port(self, PyTuple_GetItem(names, i), true, &index))
+            return false;
+        lent->outputs[index].is_left_out = false;
+    }
+    return !PyErr_Occurred();
+}
+
 static bool start_binding(const session_object *self, binding *lent)
 {
     lent->inputs = allocate(self->input_count + self->output_count, sizeof(port_value));
@@ -271,7 +288,7 @@ static PyObject *run_lent(session_object *self, const binding *lent)
 
     PyObject *outputs = check(status) ? PyDict_New() : NULL;
     for (size_t i = 0; outputs && i < self->output_count; i++) {
-        if (lent->outputs[i].given)
+        if (lent->outputs[i].given || lent->outputs[i].is_left_out)
             continue;
         PyObject *name = PyList_GetItem(self->output_names, (Py_ssize_t)i);
         PyObject *value = collect_output(self, lent, i);
@@ -284,12 +301,13 @@ static PyObject *run_lent(session_object *self, const binding *lent)
 
 /* ---- Methods ---- */
 
-static PyObject *session_run(PyObject *object, PyObject *inputs)
+static PyObject *session_run(PyObject *object, PyObject *arguments)
 {
     session_object *self = (session_object *)object;
     binding lent = {0};
-    PyObject *outputs = NULL;
-    if (start_binding(self, &lent) && gather(self, inputs, USE_ONCE, &lent)) {
+    PyObject *inputs, *names, *outputs = NULL;
+    if (PyArg_UnpackTuple(arguments, "run", 2, 2, &inputs, &names) && start_binding(self, &lent) &&
+        gather(self, inputs, USE_ONCE, &lent) && choose_outputs(self, names, &lent)) {
         lock(self);
         if (lend(self, &lent)) {
             outputs = run_lent(self, &lent);
@@ -440,7 +458,7 @@ static void session_dealloc(session_object *self)
 }
 
 static PyMethodDef methods[] = {
-    {"run", session_run, METH_O, NULL},
+    {"run", session_run, METH_VARARGS, NULL},
     {"bind", session_bind, METH_VARARGS, NULL},
     {"run_bound", session_run_bound, METH_NOARGS, NULL},
     {"reset", session_reset, METH_NOARGS, NULL},

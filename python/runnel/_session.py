@@ -1,6 +1,6 @@
 """Sessions, which run a model on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from . import _native, _options
@@ -42,13 +42,16 @@ class Session:
         self.model._check_loaded_with(pairs)
         self._native = _native.Session(self.model._native, open_device(device, pairs), pairs)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns every output by name, as an array that belongs to the caller.
+    def run(
+        self, inputs: Mapping[str, Any], outputs: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        """Returns the named outputs, or every one, as arrays that belong to the caller.
 
         If an input is a CUDA tensor, the outputs are DeviceTensors. A sequence is a list, and an
         absent optional is None.
         """
-        return self._native.run(inputs)
+        names = [outputs] if isinstance(outputs, str) else outputs
+        return self._native.run(inputs, None if names is None else tuple(names))
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None) -> None:
         """Pins the caller's host or CUDA tensors for run_bound(), until the next bind()."""

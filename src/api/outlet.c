@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-void rn_outlet_free(rn_outlet *outlet)
+void rn_outlet_free(rn_outlet *outlet, rn_site *site)
 {
+    rn_block_free(site, &outlet->gathered);
     for (int i = 0; i < outlet->capacity; i++)
         free(outlet->items[i].staging.data);
     free(outlet->items);

@@ -23,9 +23,11 @@ typedef struct {
     rn_memory memory;
     rn_outlet_item *items;
     int capacity;
+    bool is_deferred;  /* it is state, and has yet to be collected */
+    rn_block gathered; /* the session's, for a result that does not lie dense */
 } rn_outlet;
 
-void rn_outlet_free(rn_outlet *outlet);
+void rn_outlet_free(rn_outlet *outlet, rn_site *site);
 
 /* As rn_session_bind_output. */
 rn_status rn_outlet_bind(rn_outlet *outlet, const rn_tensor *tensor);

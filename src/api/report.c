@@ -32,7 +32,9 @@ rn_status rn_session_plan(rn_session *session, const rn_plan_info **out)
                              .plans_built = session->engine.plans_built};
     for (int site = 0; site < RN_SITE_COUNT; site++)
         report->bytes_packed += session->engine.sites[site].bytes_packed;
-    rn_program_visit_plans(session->program, count_plan, report);
+    const rn_program *program =
+        session->growth ? rn_growth_program(session->growth) : session->program;
+    rn_program_visit_plans(program, count_plan, report);
     if (report->step_count > session->report_capacity) {
         const rn_step_info **steps =
             realloc(session->report_steps, report->step_count * sizeof *steps);
@@ -42,7 +44,7 @@ rn_status rn_session_plan(rn_session *session, const rn_plan_info **out)
         session->report_capacity = report->step_count;
     }
     const rn_step_info **next = session->report_steps;
-    rn_program_visit_plans(session->program, list_steps, &next);
+    rn_program_visit_plans(program, list_steps, &next);
     report->steps = session->report_steps;
     *out = report;
     return RN_OK;

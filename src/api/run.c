@@ -1,14 +1,13 @@
 /* run.c: one run of a session: inputs and state in, the program, outputs and state out. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "api/session.h"
 
 static rn_memo *memo_of_input(const rn_session *session, size_t index)
 {
-    for (size_t i = (size_t)session->model->state_count; i < session->memo_count; i++)
-        if (session->memos[i].argument == index)
-            return &session->memos[i];
+    for (size_t i = (size_t)session->model->state_count; i < session->state.count; i++)
+        if (session->state.memos[i].argument == index)
+            return &session->state.memos[i];
     return NULL;
 }
 
@@ -19,11 +18,29 @@ static bool starts_as_zeros(const rn_session *session, const rn_memo *memo)
            !session->inlets[memo->argument].is_set;
 }
 
-static rn_status describe_zeros(const rn_inlet *inlet, rn_array *array)
+/* The first extent of a given input whose first axis has this label; else 0. */
+static int64_t batch_labelled(const rn_session *session, const char *label)
 {
-    *array = (rn_array){inlet->port->type, inlet->shape};
-    if (rn_inlet_has_free_axis(inlet) || array->type == RN_TYPE_UNKNOWN ||
-        !rn_shape_is_valid(&array->shape))
+    for (const rn_inlet *inlet = session->inlets;
+         label && inlet < session->inlets + session->inlet_count; inlet++) {
+        const rn_port *port = inlet->port;
+        if (inlet->is_set && inlet->count == 1 && inlet->arrays->shape.rank > 0 && port->rank > 0 &&
+            port->labels && port->labels[0] && strcmp(port->labels[0], label) == 0)
+            return inlet->arrays->shape.dims[0];
+    }
+    return 0;
+}
+
+/* With a capacity, a free axis is either the batch's or one along which the state will grow. */
+static rn_status describe_zeros(const rn_session *session, const rn_inlet *inlet, rn_array *array)
+{
+    const rn_port *port = inlet->port;
+    *array = (rn_array){port->type, inlet->shape};
+    for (int k = 0; k < array->shape.rank && session->state.capacity; k++)
+        if (array->shape.dims[k] < 0)
+            array->shape.dims[k] =
+                batch_labelled(session, port->labels && k < port->rank ? port->labels[k] : NULL);
+    if (!inlet->has_shape || array->type == RN_TYPE_UNKNOWN || !rn_shape_is_valid(&array->shape))
         return rn_fail(RN_ERR_ARGUMENT,
                        "state input '%s' has no fixed shape: set it for the first run, or pin it "
                        "with 'shapes'",
@@ -43,10 +60,11 @@ static rn_status gather_arguments(rn_session *session)
             return rn_fail(RN_ERR_ARGUMENT, "input '%s' is missing", inlet->port->name);
         session->arguments[i] = rn_inlet_argument(inlet);
     }
-    for (rn_memo *memo = session->memos; memo < session->memos + session->memo_count; memo++) {
+    for (rn_memo *memo = session->state.memos; memo < session->state.memos + session->state.count;
+         memo++) {
         bool zeros = starts_as_zeros(session, memo);
         if (zeros)
-            RN_TRY(describe_zeros(&session->inlets[memo->argument], &memo->array));
+            RN_TRY(describe_zeros(session, &session->inlets[memo->argument], &memo->array));
         if (zeros || memo->is_full)
             session->arguments[memo->argument] = rn_tensor_argument(&memo->array);
         else if (memo->argument >= session->inlet_count)
@@ -69,21 +87,6 @@ static rn_status choose_device(rn_session *session)
     return rn_session_start(session, rn_auto_cpu(session->requested), settings);
 }
 
-static rn_status fill_with_zeros(rn_site *site, rn_memo *memo)
-{
-    size_t bytes = rn_array_bytes(&memo->array);
-    RN_TRY(rn_block_reserve(site, &memo->block, bytes, 0));
-    memo->array.span = (rn_span){memo->block.handle};
-    void *zeros = calloc(1, bytes + 1);
-    if (!zeros)
-        return rn_out_of_memory();
-    rn_status status = rn_site_upload(site, memo->array.span, zeros, bytes);
-    if (status == RN_OK)
-        status = rn_site_wait(site);
-    free(zeros);
-    return status;
-}
-
 /* A caller may well feed an output back as an input, or bind the two to the same memory. */
 static bool is_written(const void *context, rn_span span, size_t bytes)
 {
@@ -95,7 +98,8 @@ static bool is_written(const void *context, rn_span span, size_t bytes)
             rn_spans_overlap(device, span, bytes, target->span, rn_array_bytes(target)))
             return true;
     }
-    return rn_program_owns(session->program, span, bytes);
+    return rn_program_owns(session->program, span, bytes) ||
+           rn_state_owns(&session->state, device, span, bytes);
 }
 
 static rn_status deliver_arguments(rn_session *session, rn_site *site)
@@ -107,22 +111,51 @@ static rn_status deliver_arguments(rn_session *session, rn_site *site)
         if (!memo || !memo->is_full)
             RN_TRY(rn_inlet_deliver(&session->inlets[i], site, is_written, session));
     }
-    for (size_t i = 0; i < session->memo_count; i++)
-        if (starts_as_zeros(session, &session->memos[i]))
-            RN_TRY(fill_with_zeros(site, &session->memos[i]));
+    for (size_t i = 0; i < session->state.count; i++)
+        if (starts_as_zeros(session, &session->state.memos[i]))
+            RN_TRY(rn_memo_fill_with_zeros(&session->state.memos[i], site));
     return RN_OK;
 }
 
-static rn_status remember(rn_site *site, rn_memo *memo, const rn_argument *result)
+/* A result that lies with room is gathered in memory of the outlet's first. */
+static rn_status collect(rn_outlet *outlet, rn_site *site, const rn_argument *result, rn_room room)
 {
-    memo->is_full = false;
-    if (result->kind != RN_ARGUMENT_TENSOR)
-        return RN_OK;
-    size_t bytes = rn_array_bytes(result->arrays);
-    RN_TRY(rn_block_reserve(site, &memo->block, bytes, 0));
-    memo->array = (rn_array){result->type, result->arrays->shape, {memo->block.handle}};
-    RN_TRY(rn_site_copy(site, memo->array.span, result->arrays->span, bytes));
-    memo->is_full = true;
+    if (!room.extent)
+        return rn_outlet_collect(outlet, site, result);
+    rn_array dense = *result->arrays;
+    RN_TRY(rn_block_reserve(site, &outlet->gathered, rn_array_bytes(&dense), 0));
+    dense.span = (rn_span){outlet->gathered.handle};
+    RN_TRY(rn_copy_between_rooms(site, dense.span, (rn_room){0}, result->arrays, room));
+    rn_argument gathered = rn_tensor_argument(&dense);
+    return rn_outlet_collect(outlet, site, &gathered);
+}
+
+/* With a capacity, state is too large to deliver on the chance that somebody wants it. */
+static rn_status collect_results(rn_session *session, rn_site *site, const rn_argument *results)
+{
+    for (size_t i = 0; i < session->outlet_count; i++) {
+        rn_outlet *outlet = &session->outlets[i];
+        outlet->is_deferred = session->state.capacity && session->state.sources[i] >= 0 &&
+                              outlet->mode != RN_OUTLET_BOUND &&
+                              results[i].kind == RN_ARGUMENT_TENSOR;
+        rn_room room =
+            session->growth ? rn_growth_result_room(session->growth, (int)i) : (rn_room){0};
+        if (!outlet->is_deferred)
+            RN_TRY(collect(outlet, site, &results[i], room));
+    }
+    return RN_OK;
+}
+
+rn_status rn_session_fetch(rn_session *session, size_t index)
+{
+    rn_site *site = rn_main_site(&session->engine);
+    const rn_memo *memo = session->state.memos;
+    while (memo->result != index)
+        memo++;
+    rn_argument result = rn_tensor_argument(&memo->array);
+    RN_TRY(collect(&session->outlets[index], site, &result, memo->room));
+    RN_TRY(rn_site_wait(site));
+    session->outlets[index].is_deferred = false;
     return RN_OK;
 }
 
@@ -137,11 +170,12 @@ static rn_status submit(rn_session *session)
     rn_site *site = rn_main_site(&session->engine);
     const rn_argument *results;
     RN_TRY(deliver_arguments(session, site));
-    RN_TRY(rn_program_run(session->program, session->arguments, session->targets, &results));
-    for (size_t i = 0; i < session->outlet_count; i++)
-        RN_TRY(rn_outlet_collect(&session->outlets[i], site, &results[i]));
-    for (size_t i = 0; i < session->memo_count; i++)
-        RN_TRY(remember(site, &session->memos[i], &results[session->memos[i].result]));
+    const rn_argument *in = session->arguments;
+    RN_TRY(rn_state_prepare(&session->state, site, session->program, in, &session->growth));
+    RN_TRY(session->growth ? rn_growth_run(session->growth, in, session->targets, &results)
+                           : rn_program_run(session->program, in, session->targets, &results));
+    RN_TRY(collect_results(session, site, results));
+    RN_TRY(rn_state_remember(&session->state, site, session->growth, in, results));
     const rn_backend *backend = site->device->backend;
     return backend->flush ? backend->flush(site->queue) : RN_OK;
 }

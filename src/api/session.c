@@ -35,11 +35,19 @@ static void lower_model(rn_lowering *lowering, const void *context, rn_value *co
         out[model->main.output_count + i] = lowering->state[i];
 }
 
+static rn_status check_results(const void *context, const rn_argument *in,
+                               const rn_argument *results)
+{
+    const rn_session *session = context;
+    return rn_state_check(&session->state, session->model, in, results);
+}
+
 static void stop(rn_session *session)
 {
     rn_site *site = rn_main_site(&session->engine);
     if (site->queue)
         (void)rn_site_wait(site); /* nobody is left to hear of a failure */
+    rn_state_drop_growths(&session->state);
     rn_program_free(session->program);
     session->program = NULL;
 }
@@ -58,7 +66,9 @@ rn_status rn_session_start(rn_session *session, rn_device *device, rn_settings s
                             .body = lower_model,
                             .context = session,
                             .in_count = model->main.input_count + model->state_count,
-                            .out_count = model->main.output_count + model->state_count};
+                            .out_count = model->main.output_count + model->state_count,
+                            .heirs = session->state.heirs,
+                            .check = check_results};
     for (size_t i = 0; i < session->inlet_count; i++)
         spec.varies |= rn_inlet_has_free_axis(&session->inlets[i]);
     return rn_program_new(&spec, &session->program);
@@ -121,10 +131,12 @@ static rn_status make_ports(rn_session *session, const rn_options *options)
     size_t slots = (size_t)session->model->state_count;
     session->inlets = RN_ARENA_NEW(arena, rn_inlet, inputs);
     session->outlets = RN_ARENA_NEW(arena, rn_outlet, outputs);
-    session->memos = RN_ARENA_NEW(arena, rn_memo, slots + options->state.count);
+    rn_state *state = &session->state;
+    state->capacity = options->capacity;
+    state->memos = RN_ARENA_NEW(arena, rn_memo, slots + options->state.count);
     session->arguments = RN_ARENA_NEW(arena, rn_argument, inputs + slots);
     session->targets = RN_ARENA_NEW(arena, rn_array, outputs + slots);
-    if (!session->inlets || !session->outlets || !session->memos || !session->arguments ||
+    if (!session->inlets || !session->outlets || !state->memos || !session->arguments ||
         !session->targets)
         return RN_ERR_MEMORY;
 
@@ -133,11 +145,11 @@ static rn_status make_ports(rn_session *session, const rn_options *options)
     for (size_t i = 0; i < outputs; i++)
         session->outlets[session->outlet_count++].port = rn_model_output(session->model, i);
     for (size_t i = 0; i < slots; i++)
-        session->memos[session->memo_count++] = (rn_memo){inputs + i, outputs + i};
+        state->memos[state->count++] = (rn_memo){inputs + i, outputs + i};
     RN_TRY(declare_frames(session, options));
     for (size_t i = 0; i < options->state.count; i++)
-        RN_TRY(
-            pair_state(session, options->state.items[i], &session->memos[session->memo_count++]));
+        RN_TRY(pair_state(session, options->state.items[i], &state->memos[state->count++]));
+    RN_TRY(rn_state_init(state, outputs + slots, arena));
     return pin_shapes(session, options);
 }
 
@@ -192,9 +204,8 @@ void rn_session_free(rn_session *session)
     for (size_t i = 0; i < session->inlet_count; i++)
         rn_inlet_free(&session->inlets[i], site);
     for (size_t i = 0; i < session->outlet_count; i++)
-        rn_outlet_free(&session->outlets[i]);
-    for (size_t i = 0; i < session->memo_count; i++)
-        rn_block_free(site, &session->memos[i].block);
+        rn_outlet_free(&session->outlets[i], site);
+    rn_state_free(&session->state, site);
     rn_engine_stop(&session->engine);
     rn_device_free(session->fallback);
     rn_device_free(session->requested);
@@ -274,12 +285,12 @@ rn_status rn_session_bind_output(rn_session *session, size_t index, const rn_ten
     return rn_outlet_bind(&session->outlets[index], tensor);
 }
 
-static rn_status require_result(const rn_session *session, size_t index)
+static rn_status require_result(rn_session *session, size_t index)
 {
     RN_TRY(require_index(session, index, false));
     if (session->phase != RN_SESSION_DONE)
         return rn_fail(RN_ERR_ARGUMENT, "there are no outputs before a run has succeeded");
-    return RN_OK;
+    return session->outlets[index].is_deferred ? rn_session_fetch(session, index) : RN_OK;
 }
 
 rn_status rn_session_output_length(rn_session *session, size_t index, int64_t *length)
@@ -313,7 +324,6 @@ rn_status rn_session_output(rn_session *session, size_t index, rn_tensor *tensor
 rn_status rn_session_reset(rn_session *session)
 {
     RN_TRY(rn_session_require_idle(session));
-    for (size_t i = 0; i < session->memo_count; i++)
-        session->memos[i].is_full = false;
+    rn_state_reset(&session->state);
     return RN_OK;
 }

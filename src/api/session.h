@@ -5,14 +5,7 @@
 #include "api/device.h"
 #include "api/inlet.h"
 #include "api/outlet.h"
-
-/* A tensor that lasts from one run to the next. */
-typedef struct {
-    size_t argument, result; /* where it enters and leaves the program */
-    bool is_full;
-    rn_array array;
-    rn_block block;
-} rn_memo;
+#include "api/state.h"
 
 typedef enum { RN_SESSION_FRESH, RN_SESSION_SUBMITTED, RN_SESSION_DONE } rn_session_phase;
 
@@ -31,8 +24,8 @@ struct rn_session {
     rn_inlet *inlets;
     rn_outlet *outlets;
     size_t inlet_count, outlet_count;
-    rn_memo *memos; /* the model's own state, then the pairs of the `state` option */
-    size_t memo_count;
+    rn_state state;
+    rn_growth *growth; /* that made the latest run in place of the program, or NULL */
 
     rn_argument *arguments;
     rn_array *targets;
@@ -45,6 +38,9 @@ struct rn_session {
 
 /* Starts the engine and the program on `device`, ending those that there were. */
 rn_status rn_session_start(rn_session *session, rn_device *device, rn_settings settings);
+
+/* Fetches an output that the run has left with the state. */
+rn_status rn_session_fetch(rn_session *session, size_t index);
 
 /* Fails between a submit and its wait. */
 rn_status rn_session_require_idle(const rn_session *session);

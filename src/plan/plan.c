@@ -122,6 +122,48 @@ void rn_plan_free(rn_plan *plan)
     free(plan);
 }
 
+static bool is_whole(const rn_operand *operand, rn_slot_kind kind)
+{
+    return operand->slot->kind == kind && operand->bytes == operand->slot->bytes;
+}
+
+/* The operand through which a step reads the input that its node updates to make `written`. */
+static const rn_operand *updated_operand(const rn_step *step, const rn_operand *written)
+{
+    const rn_node *node = step->node;
+    for (int k = 0; node && node->op->updated_input && k < node->out_count; k++) {
+        int input = node->out[k] == written->value ? node->op->updated_input(node, k) : -1;
+        for (int i = 0; input >= 0 && i < step->operand_count; i++)
+            if (step->operands[i].value == node->in[input] &&
+                step->operands[i].bytes == written->bytes)
+                return &step->operands[i];
+    }
+    return NULL;
+}
+
+int rn_plan_updated_input(const rn_plan *plan, int output)
+{
+    const rn_operand *read = NULL;
+    size_t first = 0;
+    for (; first < plan->steps.count && !read; first++) {
+        const rn_step *step = plan->steps.items[first];
+        for (const rn_operand *o = step->operands; o < step->operands + step->operand_count; o++) {
+            if (o->slot->kind != RN_SLOT_OUTPUT || o->slot->index != (size_t)output)
+                continue;
+            read = is_whole(o, RN_SLOT_OUTPUT) ? updated_operand(step, o) : NULL;
+            if (!read || !is_whole(read, RN_SLOT_INPUT))
+                return -1;
+        }
+    }
+    for (size_t i = first - 1; read && i < plan->steps.count; i++) {
+        const rn_step *step = plan->steps.items[i];
+        for (const rn_operand *o = step->operands; o < step->operands + step->operand_count; o++)
+            if (o->slot == read->slot && o != read)
+                return -1;
+    }
+    return read ? (int)read->slot->index : -1;
+}
+
 size_t rn_plan_step_count(const rn_plan *plan)
 {
     return plan->steps.count;

@@ -67,16 +67,28 @@ bool rn_program_owns(const rn_program *program, rn_span span, size_t bytes)
 
 /* ---- Running a stage ---- */
 
+/* Where a tensor result of the last stage belongs: in its target, over its argument, or nowhere. */
+static rn_span span_for_result(const rn_program *program, const rn_stage *stage, int index)
+{
+    const rn_array *output = stage->results[index].arrays;
+    if (program->targets && rn_same_form(output, &program->targets[index]))
+        return program->targets[index].span;
+    int input = stage->updated[output - stage->outputs];
+    int heir = input >= 0 ? program->spec.heirs[index] : -1;
+    bool in_place =
+        heir >= 0 && rn_span_equal(program->arguments[heir].arrays->span, stage->spans[input]);
+    return in_place ? stage->spans[input] : (rn_span){0};
+}
+
 static rn_status place_outputs(rn_program *program, rn_stage *stage)
 {
     for (int i = 0; i < stage->output_count; i++)
         stage->outputs[i].span = (rn_span){0};
-    for (int i = 0; stage->kind == RN_STAGE_END && program->targets && i < program->spec.out_count;
-         i++) {
+    for (int i = 0; stage->kind == RN_STAGE_END && i < program->spec.out_count; i++) {
         const rn_argument *result = &stage->results[i];
-        if (result->kind == RN_ARGUMENT_TENSOR &&
-            rn_same_form(result->arrays, &program->targets[i]))
-            stage->outputs[result->arrays - stage->outputs].span = program->targets[i].span;
+        if (result->kind == RN_ARGUMENT_TENSOR)
+            stage->outputs[result->arrays - stage->outputs].span =
+                span_for_result(program, stage, i);
     }
     for (int i = 0; i < stage->output_count; i++) {
         rn_array *output = &stage->outputs[i];
@@ -146,6 +158,8 @@ static rn_status extend_path(rn_program *program, rn_stage *stage)
 static rn_status run_stage(rn_program *program, rn_stage *stage)
 {
     RN_TRY(extend_path(program, stage));
+    if (stage->kind == RN_STAGE_END && program->spec.check)
+        RN_TRY(program->spec.check(program->spec.context, program->arguments, stage->results));
     for (int i = 0; i < stage->read_count; i++)
         stage->spans[i] = program->registers[stage->reads[i]].span;
     RN_TRY(place_outputs(program, stage));

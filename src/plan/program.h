@@ -53,6 +53,13 @@ typedef struct {
     const void *context;
     int in_count, out_count;
     bool varies; /* the arguments are expected to come in several shapes */
+
+    /* NULL, or for each result an argument, or -1. The result is written over that argument if the
+     * graph updates it in place. Each run reads this anew. */
+    const int *heirs;
+
+    /* May be NULL. Sees the results' forms before any is written, and can fail the run. */
+    rn_status (*check)(const void *context, const rn_argument *in, const rn_argument *results);
 } rn_program_spec;
 
 /* Everything that `spec` points to must outlive the program. */

@@ -31,6 +31,7 @@ typedef struct rn_stage {
     int *operands;        /* registers. READ: the one to read. LOOP: see rn_repeat_operands */
     rn_repeat *repeat;    /* LOOP; its results take the registers after the outputs */
     rn_argument *results; /* END; they point into `outputs` */
+    int *updated; /* END; for each output, the plan's input that it may be written over, or -1 */
 } rn_stage;
 
 struct rn_program {
@@ -62,6 +63,10 @@ typedef struct {
 
 /* Lowers from the start, follows the path that has been run, and builds and runs the rest. */
 rn_status rn_program_trace(rn_program *program);
+
+/* Lowers into an empty graph, whose outputs become the results, without running anything. Fails if
+ * that takes stages, or a result is no tensor. The graph is not tidy. The caller frees it. */
+rn_status rn_lower_whole(const rn_program_spec *spec, const rn_argument *in, rn_graph *graph);
 
 /* Makes an empty stage to follow the path, which the tree does not hold yet. The caller frees it,
  * even on failure. */

@@ -274,6 +274,9 @@ static void end(tracer *t, rn_value *const *out)
         stage->results[i].arrays = next;
         next += results[i].count;
     }
+    stage->updated = stage_array(t, stage->output_count, sizeof(int));
+    for (int i = 0; i < stage->output_count; i++)
+        stage->updated[i] = t->spec->heirs ? rn_plan_updated_input(stage->plan, i) : -1;
     finish_stage(t);
 }
 
@@ -286,8 +289,15 @@ static void trace(rn_builder *b, void *context)
     for (int i = 0; i < t->spec->in_count; i++)
         in[i] = receive(t, &t->arguments[i]);
     t->spec->body(&t->lowering, t->spec->context, in, out);
-    if (t->program)
+    if (t->program) {
         end(t, out);
+        return;
+    }
+    for (int i = 0; i < t->spec->out_count; i++)
+        if (!out[i] || rn_is_nothing(out[i]) || rn_is_sequence(out[i]))
+            rn_refuse(b, "a result is no tensor");
+    b->graph->outputs = out;
+    b->graph->output_count = t->spec->out_count;
 }
 
 static rn_status run_tracer(tracer *t)
@@ -316,8 +326,13 @@ rn_status rn_program_trace(rn_program *program)
     return status;
 }
 
+rn_status rn_lower_whole(const rn_program_spec *spec, const rn_argument *in, rn_graph *graph)
+{
+    return run_tracer(
+        &(tracer){.lowering = {.b = {.graph = graph}}, .spec = spec, .arguments = in});
+}
+
 void rn_program_sketch(const rn_program *program, const rn_argument *in, rn_graph *graph)
 {
-    tracer t = {.lowering = {.b = {.graph = graph}}, .spec = &program->spec, .arguments = in};
-    (void)run_tracer(&t); /* it stops at the first cut, and a real fault shows in the run */
+    (void)rn_lower_whole(&program->spec, in, graph); /* a real fault shows in the run */
 }

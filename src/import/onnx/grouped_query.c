@@ -72,12 +72,18 @@ static rn_value *per_sequence(rn_builder *b, rn_value *numbers, const rn_value *
 }
 
 /* The positions that a cache of `kept` needs: as many as it has, if it has room to spare. */
-static int64_t cache_extent(rn_builder *b, rn_value *total, int64_t kept)
+static int64_t cache_extent(rn_builder *b, rn_value *const *in, int64_t kept, rn_value **starts)
 {
-    /* Where the total is data, what is read must not change from one token to the next. */
-    rn_value *lacking =
-        rn_sub(b, rn_cast(b, total, RN_I64), rn_from_shape(rn_scalar_int(b, RN_I64, kept)));
-    return rn_check_sum(b, kept, rn_read_int(b, rn_with_scalar(b, RN_EXPR_MAX, lacking, 0)));
+    rn_value *total = rn_onnx_scalar(b, rn_cast(b, in[TOTAL_LENGTH], RN_I64));
+    rn_value *lacking = rn_sub(b, total, rn_from_shape(rn_scalar_int(b, RN_I64, kept)));
+    if (total->constant || b->resolve) /* what is read must not change with every token */
+        return rn_check_sum(b, kept, rn_read_int(b, rn_with_scalar(b, RN_EXPR_MAX, lacking, 0)));
+
+    /* A graph for many lengths cannot read it. That one grows, and fails if the total says no. */
+    int64_t fresh = rn_dim(in[KEY], TOKENS);
+    *starts = rn_onnx_keep_where(b, rn_equal(b, lacking, rn_onnx_extent(b, in[KEY], TOKENS)),
+                                 *starts, -1);
+    return kept + fresh;
 }
 
 /* Writes the new keys and values into the caches. Returns whether those have room to spare. */
@@ -88,9 +94,12 @@ static bool update_caches(rn_builder *b, rn_value *const *in, rn_value *starts, 
     if (!in[PAST_KEY])
         return false;
     rn_onnx_check_rank(b, in[PAST_KEY], "the past keys", 4, 4);
-    int64_t kept = rn_dim(in[PAST_KEY], TOKENS), extent = cache_extent(b, in[TOTAL_LENGTH], kept);
-    for (int i = KEY; i <= VALUE; i++)
-        out[i] = rn_overwrite(b, in[PAST_KEY + i - KEY], in[i], starts, TOKENS, extent);
+    int64_t kept = rn_dim(in[PAST_KEY], TOKENS), extent = cache_extent(b, in, kept, &starts);
+    for (int i = KEY; i <= VALUE; i++) {
+        /* Exports leave the width of a cache open, so an empty one may have any. */
+        rn_value *past = kept > 0 ? in[PAST_KEY + i - KEY] : rn_slice(b, in[i], TOKENS, 0, 0);
+        out[i] = rn_overwrite(b, past, in[i], starts, TOKENS, extent);
+    }
     return extent == kept;
 }
 
