@@ -9,6 +9,7 @@ from types import ModuleType
 
 from ._devices import DeviceInfo, devices
 from ._error import Error, Status
+from ._generate import LanguageModel, generate
 from ._model import Model, Operator, Port, Quantization
 from ._native import DeviceTensor, version
 from ._session import Plan, Session, Step
@@ -20,6 +21,7 @@ __all__ = [
     "DeviceInfo",
     "DeviceTensor",
     "Error",
+    "LanguageModel",
     "Model",
     "Operator",
     "Plan",
@@ -32,6 +34,7 @@ __all__ = [
     "Stream",
     "StreamPort",
     "devices",
+    "generate",
 ]
 
 
