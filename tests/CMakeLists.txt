@@ -6,7 +6,7 @@ file(GLOB_RECURSE support CONFIGURE_DEPENDS c/*.c)
 list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
 
 if(APPLE)
-  list(FILTER programs EXCLUDE REGEX "/test_(allocation|opencl_sharing)[.]c$") # see linux.cmake
+  list(FILTER programs EXCLUDE REGEX "/test_(allocation|metal_queue|opencl_sharing)[.]c$")
   add_compile_definitions(_DARWIN_C_SOURCE) # or asking for POSIX would hide mkdtemp and others
 endif()
 

@@ -23,6 +23,8 @@ target_compile_definitions(metal_double PRIVATE COMPILE_METAL="${compile_metal}"
 target_link_libraries(metal_double PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(metal_double PRIVATE LINKER:-Bsymbolic)
 
+target_compile_definitions(test_metal_queue PRIVATE DOUBLE="$<TARGET_FILE:metal_double>")
+add_dependencies(test_metal_queue metal_double)
 target_link_libraries(test_opencl_sharing PRIVATE opencl_stand_in)
 target_compile_definitions(test_opencl_sharing PRIVATE STAND_IN="$<TARGET_FILE:opencl_stand_in>")
 target_link_options(test_allocation PRIVATE

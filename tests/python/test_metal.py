@@ -16,12 +16,14 @@ import pytest
 from command_line import BUILD
 from onnx import helper
 from small_models import model, one_node, port
+from stream_suite import random_net
 from suite import compare
 from suite.graph import Graph
 from test_devices import check_gpu
 from test_gated_delta import check_layers
 from test_gpu_drivers import GATHER
 from test_gpu_drivers import model as parse
+from test_stream_random import check_lanes
 
 import runnel
 
@@ -128,6 +130,10 @@ def test_attention_over_a_cache():
     assert "attention" in kernels_of(check_gpu(graph, "metal", graph.runs(repeats=1)))
 
 
+def test_a_stream_with_lanes():
+    check_lanes(random_net("conv", 0, 1), "metal")
+
+
 def test_gated_delta_and_its_causal_conv():
     check_layers("metal")
 
@@ -160,13 +166,6 @@ def test_state_that_a_blit_cannot_copy():
     session = runnel.Session(parse(text), device="metal", strict=True, state={"t": "s"})
     results = [session.run({"x": np.int8([1, 2, 3])})["y"].tolist() for _ in range(3)]
     assert results == [[-1, -2, -3], [-2, -4, -6], [-3, -6, -9]]
-
-
-def test_a_download_is_not_overtaken_by_a_later_write():
-    """`y` is the state itself, which the end of the same run replaces."""
-    text = "g (float[1] x, float[1] s) => (float[1] y, float[1] t) {t = Add(x, s) y = Identity(s)}"
-    session = runnel.Session(parse(text), device="metal", strict=True, state={"t": "s"})
-    assert [session.run({"x": np.ones(1, np.float32)})["y"][0] for _ in range(3)] == [0, 1, 2]
 
 
 def test_more_outputs_than_a_queue_puts_off():
