@@ -50,7 +50,8 @@ static rn_status find_layout(const rn_model *model, const rn_port *port, rn_imag
     if (first == 0 && last == 0)
         return rn_fail(RN_ERR_ARGUMENT, "input '%s' has no axis of 1, 3 or 4 channels for an image",
                        port->name);
-    bool format_has_them_first = strcmp(rn_model_format(model), "onnx") == 0;
+    const char *format = rn_model_format(model);
+    bool format_has_them_first = strcmp(format, "onnx") == 0 || strcmp(format, "nnef") == 0;
     if (first > last || (first == last && format_has_them_first))
         *out = (rn_image_fit){batch, axes[1], axes[2], axes[0], true, rank};
     else

@@ -142,7 +142,7 @@ TRACT = [
     "narrow * 0.5 + 1.0",
     "select(row > 0.0, m, 2.0)",
     "picks * 2.0",
-    "m * [[2.0], [3.0], [4.0]]",
+    "m * ([[2.0], [3.0], [4.0]] + [[1.0]])",
     "tract_core_cast(tract_core_shape_of(x)[2] * 2 + 1, to = 'f32') + m",
     "reshape(x, shape = [tract_core_shape_of(x)[1], -1])",
     "unsqueeze(m, axes = [0, 0])",

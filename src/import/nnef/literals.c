@@ -173,6 +173,8 @@ static bool fold_arithmetic(rn_nnef_expander *e, int mark, const term *x, const 
 {
     if (rn_nnef_is_number(x) && rn_nnef_is_number(y)) {
         *result = arithmetic(e->b, mark, x, y);
+    } else if (e->is_tract && !e->in_builtin) {
+        return false; /* its arrays are tensors */
     } else if (mark == '*' && is_sequence(x) && y->kind == RN_NNEF_INTEGER) {
         *result = repeat(e, x, y->integer);
     } else if (mark == '+' && is_sequence(x) && y->kind == x->kind) {
