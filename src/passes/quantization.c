@@ -336,15 +336,15 @@ static double quantized(const affine *parameters, double number)
 static const rn_value *past_clamp(rn_builder *b, const rn_value *x, const affine *parameters,
                                   double *low, double *high)
 {
-    static const rn_expr_op outer_first[] = {RN_EXPR_MIN, RN_EXPR_MAX};
-    for (size_t i = 0; i < RN_COUNT_OF(outer_first); i++) {
-        const rn_node *map = rn_computed_by(x, outer_first[i]);
+    for (int side = 0; side < 2; side++) {
+        const rn_node *upper = rn_computed_by(x, RN_EXPR_MIN);
+        const rn_node *map = upper ? upper : rn_computed_by(x, RN_EXPR_MAX);
         double bound;
         if (!map || !rn_same_form(map->in[0], x) || !rn_is_uniform(b, map->in[1], &bound) ||
             isnan(bound))
             continue;
         double limited = fmin(fmax(quantized(parameters, bound), *low), *high);
-        *(outer_first[i] == RN_EXPR_MIN ? high : low) = limited;
+        *(upper ? high : low) = limited;
         x = map->in[0];
     }
     return x;

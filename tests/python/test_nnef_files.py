@@ -317,13 +317,16 @@ def entry(name, zero_point, scale, bits=8, signed=True):
         bits = {bits}, signed = {str(signed).lower()}, symmetric = false);\n"""
 
 
-def test_a_quantised_conv_takes_and_gives_integers():
+@pytest.mark.parametrize("activation", ["relu(c)", "clamp(c, 0.0, 1000.0)"])
+def test_a_quantised_conv_takes_and_gives_integers(activation):
     generator = np.random.default_rng(0)
     x = generator.integers(-128, 128, (1, 8, 5, 5), np.int8)
     w, b = generator.integers(-127, 128, (3, 8, 1, 1), np.int8), np.int32([[500, -4000, 0]])
     scales = np.array([0.01, 0.02, 0.005])
-    files = model_files("y = relu(conv(x, w, b));", {"x": x.astype(np.float32)}, {"w": w, "b": b})
-    quant = entry("x", 3, 0.5) + entry("w", 0, scales.tolist()) + entry("y", -100, 2.0)
+    body = f"c = conv(x, w, b); y = {activation};"
+    files = model_files(body, {"x": x.astype(np.float32)}, {"w": w, "b": b})
+    quant = entry("x", 3, 0.5) + entry("w", 0, scales.tolist())
+    quant += entry("c", -100, 2.0) + entry("y", -100, 2.0)
     files["graph.quant"] = (quant + entry("b", 0, (scales / 2).tolist(), bits=32)).encode()
 
     session = runnel.Session(archive(files), "cpu")
@@ -334,6 +337,21 @@ def test_a_quantised_conv_takes_and_gives_integers():
     want = np.clip(np.round(sums * scales / 4) - 100, -100, 127).transpose(0, 3, 1, 2)
     assert y.dtype == np.int8 and np.abs(y - want).max() <= 1
     assert want.std() > 20
+    assert [step["op"] for step in session.plan()["steps"] if step["op"] != "copy"] == ["conv"]
+
+
+def test_the_mean_of_quantised_numbers():
+    x = np.random.default_rng(0).integers(-128, 128, (1, 3, 4, 6), np.int8)
+    body = "y = avg_pool(x, size = [1, 1, 2, 3], stride = [1, 1, 2, 3]);"
+    files = model_files(body, {"x": x.astype(np.float32)})
+    ours = run(archive(files | {"graph.quant": entry("x", -7, 0.25).encode()}), {"x": x})
+    assert_same(ours, [((x + np.float32(7)) / 4).reshape(1, 3, 2, 2, 2, 3).mean((3, 5))])
+
+
+def test_scales_run_along_the_last_axis_of_weights_unless_the_first_fits():
+    files = model_files("y = x * 0.0 + squeeze(w, [0]);", X, {"w": np.ones((1, 3, 3), np.int8)})
+    files["graph.quant"] = entry("w", 0, [1.0, 2.0, 3.0]).encode()
+    assert run(archive(files))["y"].tolist() == [[1, 2, 3]] * 3
 
 
 def test_a_range_rounds_floats_and_decodes_integers():

@@ -18,13 +18,16 @@ typedef rn_nnef_term term;
 /* The parameters of zero_point_linear_quantize. */
 enum { X, ZERO_POINT, SCALE, BITS, SIGNED, SYMMETRIC };
 
-/* Where one pair stands for each slice, the slices are those of the first axis that fits. */
-static int sliced_axis(rn_builder *b, int rank, const int64_t *extents, int64_t count)
+/* No entry says which axis its list of scales runs along. In weights the channels come first, or
+ * else last, as TFLite's do; in other tensors they come second. */
+static int sliced_axis(rn_builder *b, int rank, const int64_t *extents, int64_t count,
+                       bool is_weights)
 {
-    for (int axis = 0; axis < rank; axis++)
-        if (extents[axis] == count)
-            return axis;
-    rn_raise(b, RN_ERR_MODEL, "the quantisation fits no axis of the tensor");
+    int likeliest[] = {is_weights ? 0 : 1, rank - 1, 1, 0};
+    for (size_t i = 0; i < RN_COUNT_OF(likeliest); i++)
+        if (likeliest[i] >= 0 && likeliest[i] < rank && extents[likeliest[i]] == count)
+            return likeliest[i];
+    rn_raise(b, RN_ERR_MODEL, "the quantisation fits no axis of channels");
 }
 
 /* ---- Entries ---- */
@@ -37,8 +40,9 @@ static double number_at(rn_nnef_expander *e, const term *numbers, int index)
     return rn_nnef_number(numbers);
 }
 
-static void describe(rn_nnef_expander *e, rn_port *port, const term *arguments)
+static void describe(rn_nnef_expander *e, rn_source_value *source, const term *arguments)
 {
+    rn_port *port = &source->port;
     int count = (int)rn_max_i64(rn_max_i64(arguments[SCALE].count, arguments[ZERO_POINT].count), 1);
     float *scales = RN_NNEF_KEEP(e->reader, float, count);
     int64_t *zero_points = RN_NNEF_KEEP(e->reader, int64_t, count);
@@ -48,7 +52,7 @@ static void describe(rn_nnef_expander *e, rn_port *port, const term *arguments)
     }
     int axis = count == 1       ? 0
                : port->rank < 0 ? 1
-                                : sliced_axis(e->b, port->rank, port->shape, count);
+                                : sliced_axis(e->b, port->rank, port->shape, count, source->stored);
     rn_quantization *quantization = RN_NNEF_KEEP(e->reader, rn_quantization, 1);
     *quantization = (rn_quantization){(size_t)count, axis, scales, zero_points};
     port->quantization = quantization;
@@ -66,9 +70,8 @@ static term apply_zero_point(rn_nnef_expander *e, term *arguments, int *value)
         arguments[X] = rn_nnef_apply(e, "_quantize", arguments);
         *value = arguments[X].tensor;
     }
-    rn_port *port = &rn_nnef_source_value(e, *value)->port;
-    port->type = type;
-    describe(e, port, arguments);
+    rn_nnef_source_value(e, *value)->port.type = type;
+    describe(e, rn_nnef_source_value(e, *value), arguments);
     return rn_nnef_apply(e, "_dequantize", arguments);
 }
 
@@ -126,8 +129,35 @@ static rn_value *parameter_for(const rn_nnef_call *c, const rn_value *x, const c
         return rn_reshape(b, numbers, RN_SCALAR_SHAPE);
     if (numbers->shape.rank > 1 || rn_nnef_argument(c, name)->kind == RN_NNEF_TENSOR)
         return rn_nnef_extend(b, numbers, x->shape.rank);
-    return rn_along_axis(b, numbers, sliced_axis(b, x->shape.rank, x->shape.dims, count),
+    return rn_along_axis(b, numbers,
+                         sliced_axis(b, x->shape.rank, x->shape.dims, count, x->constant),
                          x->shape.rank);
+}
+
+static bool is_same_number(rn_builder *b, rn_value *x, rn_value *y)
+{
+    return x->type == y->type && x->constant && y->constant && rn_count(x) == 1 &&
+           rn_count(y) == 1 && rn_read_float(b, x) == rn_read_float(b, y);
+}
+
+/* Converters give a conv the entry of the ReLU after it, and the first of two equal roundings
+ * around clamps changes nothing. Returns x without it, so that the conv can do all the rest; or
+ * NULL. */
+static rn_value *unrounded(rn_builder *b, rn_value *x, rn_value *scale, rn_value *zero, int clamps)
+{
+    const rn_node *node = x->producer;
+    rn_expr_op op = rn_map_operation(node);
+    if ((op == RN_EXPR_MIN || op == RN_EXPR_MAX) && clamps > 0) {
+        rn_value *inner = unrounded(b, node->in[0], scale, zero, clamps - 1);
+        return inner ? rn_binary(b, op, inner, node->in[1]) : NULL;
+    }
+    const rn_node *steps[] = {rn_made_by(x, &rn_op_dequantize), NULL};
+    steps[1] = steps[0] ? rn_made_by(node->in[0], &rn_op_quantize) : NULL;
+    for (int i = 0; i < 2; i++)
+        if (!steps[i] || !is_same_number(b, steps[i]->in[1], scale) ||
+            !is_same_number(b, steps[i]->in[2], zero))
+            return NULL;
+    return steps[1]->in[0]->type == x->type ? steps[1]->in[0] : NULL;
 }
 
 /* Integers are taken to be the codes already. */
@@ -141,8 +171,11 @@ static rn_value *lower_quantize(rn_builder *b, const rn_nnef_call *c)
     if (!rn_type_is_float(x->type))
         return rn_cast(b, x, type);
 
-    rn_value *codes = rn_quantize(b, x, parameter_for(c, x, "scale", RN_F32),
-                                  parameter_for(c, x, "zero_point", type));
+    rn_value *scale = parameter_for(c, x, "scale", RN_F32);
+    rn_value *zero = parameter_for(c, x, "zero_point", type);
+    bool is_clamp = rn_made_by(x, &rn_op_map);
+    rn_value *direct = is_clamp ? unrounded(b, x, scale, zero, 2) : NULL;
+    rn_value *codes = rn_quantize(b, direct ? direct : x, scale, zero);
     /* Tract calls a tensor symmetric if its zero point is 0, and uses the lowest code all the same.
      */
     bool skips_lowest = is_signed && rn_nnef_int(c, "symmetric") && !c->is_tract;

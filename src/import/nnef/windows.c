@@ -12,6 +12,7 @@
 #include "ops/iota.h"
 #include "ops/map.h"
 #include "ops/pool.h"
+#include "ops/quantize.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
 
@@ -206,6 +207,26 @@ static bool maximum_ignores_border(const rn_nnef_call *c)
     return border_is(c, "ignore") || (c->is_tract && border_is(c, "constant"));
 }
 
+/* The mean of quantised numbers, from the sums of their codes. NULL if x is something else, or
+ * padded. */
+static rn_value *mean_of_codes(const rn_nnef_call *c, const rn_value *x, const window *w)
+{
+    enum { MOST_TAPS = 1 << 16 }; /* whose sum is exact in a float */
+    rn_builder *b = c->b;
+    const rn_node *real = rn_made_by(x, &rn_op_dequantize);
+    if (!real || rn_type_bits(real->in[0]->type) != 8 || rn_count(real->in[1]) != 1 ||
+        rn_count(real->in[2]) != 1)
+        return NULL;
+    int64_t taps = 1;
+    for (int i = 0; i < w->rank; i++)
+        if (w->axes[i].before != 0 || w->axes[i].after != 0 ||
+            (taps *= w->axes[i].size) > MOST_TAPS)
+            return NULL;
+    rn_value *sums = pool(c, channels_last(b, real->in[0]), RN_POOL_SUM, w, 2);
+    rn_value *zero = rn_with_scalar(b, RN_EXPR_MUL, rn_cast(b, real->in[2], RN_I32), (double)taps);
+    return rn_dequantize(b, sums, rn_with_scalar(b, RN_EXPR_DIV, real->in[1], (double)taps), zero);
+}
+
 static rn_value *lower_pool(rn_builder *b, const rn_nnef_call *c)
 {
     rn_value *x = rn_nnef_operand(c);
@@ -214,8 +235,10 @@ static rn_value *lower_pool(rn_builder *b, const rn_nnef_call *c)
     window w = window_over(c, rank, sizes_for(c, x), x->shape.dims);
     x = pad_ahead(c, x, &w, kind == RN_POOL_MAX ? !maximum_ignores_border(c) : !pads_with_zeros(c),
                   NULL);
-    if (rank >= 3 && is_idle(&w.axes[0]) && is_idle(&w.axes[1]))
-        return channels_first(b, pool(c, channels_last(b, x), kind, &w, 2));
+    if (rank >= 3 && is_idle(&w.axes[0]) && is_idle(&w.axes[1])) {
+        rn_value *mean = kind == RN_POOL_MEAN ? mean_of_codes(c, x, &w) : NULL;
+        return channels_first(b, mean ? mean : pool(c, channels_last(b, x), kind, &w, 2));
+    }
     if (rank >= 3 && is_idle(&w.axes[0]) && is_idle(&w.axes[rank - 1]))
         return pool(c, x, kind, &w, 1);
 
