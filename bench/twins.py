@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import cpu
+import nnef_export
 import numpy as np
 import workloads
 
@@ -51,11 +52,34 @@ def keras_twins(name: str) -> tuple[Path, Path]:
     return frozen, tflite
 
 
+def export_torch(name: str, path: Path) -> None:
+    import torch
+
+    nnef_export.from_torch(
+        workloads.build(name), [torch.tensor(workloads.example_input(name))], path
+    )
+
+
+def nnef_twins(name: str, writer: str) -> tuple[Path, Path]:
+    original = cpu.apart(1, workloads.onnx_path, name)
+    path = workloads.cache_folder() / f"{name}_{writer}.nnef.tar"
+    if not path.exists() and writer == "torch":
+        cpu.apart(1, export_torch, name, path)
+    elif not path.exists():
+        cpu.apart(1, nnef_export.from_onnx, original, path)
+    return path, original
+
+
 # Each gives a model and its twin, with one float32 input of a fixed shape and one output.
 TWINS: dict[str, Callable[[], tuple[Path, Path]]] = {
     "mobilenet_v2_pb": partial(keras_twins, "MobileNetV2"),
     "inception_v3_pb": partial(keras_twins, "InceptionV3"),
     "efficientnet_b0_pb": partial(keras_twins, "EfficientNetB0"),
+    **{
+        f"{name}_{writer}_nnef": partial(nnef_twins, name, writer)
+        for name in ("mobilenet_v2", "efficientnet_b0", "resnet50", "bert_base")
+        for writer in ("torch", "tract")
+    },
 }
 
 

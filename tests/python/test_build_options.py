@@ -3,6 +3,7 @@
 import json
 
 import builds
+import nnef_models
 import numpy as np
 import pytest
 from small_models import one_node
@@ -11,7 +12,7 @@ from tflite_suite.writer import Model
 
 pytestmark = pytest.mark.slow
 
-FORMATS = ("ONNX", "TFLITE", "TENSORFLOW")
+FORMATS = ("ONNX", "TFLITE", "TENSORFLOW", "NNEF")
 PARTS = (*FORMATS, "CPU", "CUDA", "METAL", "OPENCL")
 X = np.float32([1, -2, 3])
 
@@ -20,6 +21,8 @@ def negation(part):
     """A model in that format, and its inputs."""
     if part == "ONNX":
         return one_node("Neg", np.float32, [3]), {"x": X}
+    if part == "NNEF":
+        return nnef_models.archive(nnef_models.model_files("y = -x;", {"x": X})), {"x": X}
     if part == "TENSORFLOW":
         graph = Graph()
         graph.Neg(graph.input("x"))
@@ -31,7 +34,12 @@ def negation(part):
 
 @pytest.mark.parametrize(
     "absent",
-    ["ONNX TFLITE CUDA", "TFLITE TENSORFLOW CPU", "ONNX TENSORFLOW OPENCL", "CUDA METAL OPENCL"],
+    [
+        "ONNX TFLITE NNEF CUDA",
+        "TFLITE TENSORFLOW NNEF CPU",
+        "ONNX TENSORFLOW OPENCL",
+        "CUDA METAL OPENCL",
+    ],
 )
 def test_without(absent, tmp_path):
     absent = absent.split()

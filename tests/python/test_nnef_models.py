@@ -1,20 +1,19 @@
 """Whole models as torch-to-nnef and tract write them, against PyTorch and the ONNX originals."""
 
-import logging
-import os
-from pathlib import Path
+import importlib
 
 import builds
 import numpy as np
 import onnx
 import pytest
-from nnef_models import assert_same, tract_reader
+import tract
+from nnef_models import assert_same
 
 import runnel
 
 pytestmark = pytest.mark.slow
 
-MODELS = Path(os.environ.get("RUNNEL_MODELS", builds.ROOT.parent / "shared" / "models"))
+MODELS = builds.ROOT.parent / "shared" / "models"
 
 
 @pytest.fixture
@@ -24,28 +23,17 @@ def torch():
     return torch
 
 
-def export(module, example, folder, outputs=1, free_axes=None, **options):
-    """The exporter would download tract's command to ask for its version, and for nothing else."""
-    exporter = pytest.importorskip("torch_to_nnef")
-    version, command = exporter.TractNNEF.latest_version(), folder / "tract"
-    command.write_text(f"#!/bin/sh\necho tract {version.to_str()}\n")
-    command.chmod(0o755)
-    target = exporter.TractNNEF(
-        version,
-        check_io=False,
-        dynamic_axes=free_axes,
-        specific_tract_binary_path=command,
-        **options,
-    )
-    return exporter.export_model_to_nnef(
-        module.eval(),
-        example,
-        folder / "model.nnef.tgz",
-        target,
-        input_names=[f"x{i}" for i in range(len(example))],
-        output_names=[f"y{i}" for i in range(outputs)],
-        compression_level=1,
-        log_level=logging.ERROR,
+@pytest.fixture
+def writers(monkeypatch):
+    monkeypatch.syspath_prepend(builds.ROOT / "bench")
+    return importlib.import_module("nnef_export")
+
+
+@pytest.fixture
+def export(writers, tmp_path):
+    pytest.importorskip("torch_to_nnef")
+    return lambda module, x, **options: writers.from_torch(
+        module, [x], tmp_path / "model.nnef.tgz", **options
     )
 
 
@@ -60,38 +48,38 @@ def operators_of(session):
     return [step["op"] for step in session.plan()["steps"]]
 
 
-def test_resnet(torch, chosen_device, tmp_path):
+def test_resnet(torch, export, chosen_device):
     module = pytest.importorskip("torchvision").models.resnet18(num_classes=10)
     module(torch.randn(4, 3, 64, 64))  # so that the batch norms have statistics
-    path = export(module, (torch.randn(2, 3, 64, 64),), tmp_path, free_axes={"x0": {0: "B"}})
+    path = export(module, torch.randn(2, 3, 64, 64), dynamic_axes={"x0": {0: "B"}})
     session = runnel.Session(path, chosen_device)
     for batch in (1, 3):
         check(torch, session, module, torch.randn(batch, 3, 64, 64))
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
-def test_recurrent_layers(kind, torch, chosen_device, tmp_path):
+def test_recurrent_layers(kind, torch, export, chosen_device):
     module = getattr(torch.nn, kind)(10, 24, num_layers=2, bidirectional=True, batch_first=True)
     outputs = 3 if kind == "LSTM" else 2
-    path = export(module, (torch.randn(2, 7, 10),), tmp_path, outputs, {"x0": {1: "S"}})
+    path = export(module, torch.randn(2, 7, 10), outputs=outputs, dynamic_axes={"x0": {1: "S"}})
     session = runnel.Session(path, chosen_device)
     for length in (1, 7, 40):
         check(torch, session, module, torch.randn(2, length, 10))
         assert operators_of(session).count("recurrent") == 4
 
 
-def test_transformer_encoder(torch, chosen_device, tmp_path):
+def test_transformer_encoder(torch, export, chosen_device):
     layer = torch.nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True)
     encoder = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
     module = torch.nn.Sequential(torch.nn.Embedding(50, 32), encoder, torch.nn.Linear(32, 5))
-    path = export(module, (torch.randint(50, (2, 9)),), tmp_path, free_axes={"x0": {1: "S"}})
+    path = export(module, torch.randint(50, (2, 9)), dynamic_axes={"x0": {1: "S"}})
     session = runnel.Session(path, chosen_device)
     for length in (9, 21):
         check(torch, session, module, torch.randint(50, (2, length)))
 
 
 @pytest.mark.parametrize("fused", [False, True])
-def test_llama(fused, torch, chosen_device, tmp_path):
+def test_llama(fused, torch, export, chosen_device):
     transformers = pytest.importorskip("transformers")
     sizes = {"vocab_size": 100, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
     config = transformers.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
@@ -107,14 +95,14 @@ def test_llama(fused, torch, chosen_device, tmp_path):
             return self.model(tokens, attention_mask=mask, use_cache=False).logits
 
     module = Logits()
-    example = (torch.randint(100, (1, 6)),)
-    path = export(module, example, tmp_path, 1, {"x0": {1: "S"}}, reify_sdpa_operator=fused)
+    example = torch.randint(100, (1, 6))
+    path = export(module, example, dynamic_axes={"x0": {1: "S"}}, reify_sdpa_operator=fused)
     session = runnel.Session(path, chosen_device)
     for length in (1, 13):
         check(torch, session, module, torch.randint(100, (1, length)))
 
 
-def test_assorted_layers(torch, chosen_device, tmp_path):
+def test_assorted_layers(torch, export, chosen_device):
     nn, functional = torch.nn, torch.nn.functional
 
     class Assorted(nn.Module):
@@ -149,13 +137,12 @@ def test_assorted_layers(torch, chosen_device, tmp_path):
             )
 
     module, x = Assorted(), torch.randn(2, 4, 9, 8)
-    session = runnel.Session(export(module, (x,), tmp_path, 5), chosen_device)
+    session = runnel.Session(export(module, x, outputs=5), chosen_device)
     check(torch, session, module, x, tolerance=1e-4)
 
 
-def written_by_tract(original, feeds, path):
-    """False if tract cannot read the model, or cannot write it."""
-    tract = pytest.importorskip("tract")
+def with_fixed_shapes(original, feeds, path):
+    """Tract takes the shapes that a model declares at their word."""
     model = onnx.load(original)
     for port in [*model.graph.output, *model.graph.value_info]:
         port.type.tensor_type.ClearField("shape")
@@ -166,19 +153,17 @@ def written_by_tract(original, feeds, path):
             shape.SetInParent()
             for extent in feeds[port.name].shape:
                 shape.dim.add(dim_value=extent)
-    onnx.save(model, path.with_suffix(".onnx"))
-    try:
-        typed = tract.onnx().load(path.with_suffix(".onnx")).into_model()
-        tract_reader().with_extended_identifier_syntax().write_model_to_tar(typed, path)
-    except tract.TractError:
-        return False
-    return True
+    onnx.save(model, path)
+    return path
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in MODELS.glob("*/model.onnx")))
-def test_onnx_model_as_tract_writes_it(name, chosen_device, tmp_path):
+def test_onnx_model_as_tract_writes_it(name, writers, chosen_device, tmp_path):
     original, feeds = MODELS / name / "model.onnx", dict(np.load(MODELS / name / "inputs.npz"))
-    if not written_by_tract(original, feeds, tmp_path / "model.tar"):
+    fixed = with_fixed_shapes(original, feeds, tmp_path / "model.onnx")
+    try:
+        writers.from_onnx(fixed, tmp_path / "model.tar")
+    except tract.TractError:
         pytest.skip("tract cannot write this model as NNEF")
     want = runnel.Session(original, chosen_device).run(feeds)
     got = runnel.Session(tmp_path / "model.tar", chosen_device).run(feeds)

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "expect.h"
+#include "import/nnef/operators.h"
 #include "import/onnx/operators.h"
 #include "import/tensorflow/operators.h"
 #include "import/tflite/operators.h"
@@ -125,6 +126,23 @@ static void add_tensorflow(rn_text *page)
     rn_arena_free(&arena);
 }
 
+static void add_nnef(rn_text *page)
+{
+    rn_arena arena = {0};
+    names standard = {0}, extensions = {0};
+    for (const rn_nnef_op *const *table = rn_nnef_tables; *table; table++) {
+        for (const rn_nnef_op *op = *table; op->text; op++) {
+            const char *name = rn_arena_string(&arena, op->text, strcspn(op->text, "("));
+            if (*name != '_')
+                add_name(strncmp(name, "tract_", strlen("tract_")) ? &standard : &extensions, name);
+        }
+    }
+    rn_text_add(page, "\n## NNEF\n");
+    add_section(page, "Standard", &standard);
+    add_section(page, "Tract's extensions", &extensions);
+    rn_arena_free(&arena);
+}
+
 static void page_is_current(void **state)
 {
     rn_text page = {0};
@@ -132,6 +150,7 @@ static void page_is_current(void **state)
     add_onnx(&page);
     add_tflite(&page);
     add_tensorflow(&page);
+    add_nnef(&page);
     expect_ok(rn_text_status(&page));
     if (*state)
         expect_ok(rn_file_write(PAGE, &(rn_bytes){(const uint8_t *)page.data, page.length}, 1));
