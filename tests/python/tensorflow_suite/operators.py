@@ -405,8 +405,8 @@ def quantize_and_dequantize(d):
     low, high, bits = -(d.floats(4) ** 2), d.floats(4) ** 2, d.int(2, 8)
     return lambda x: [
         each("QuantizeAndDequantizeV4", x, low[0], high[0], round_mode="HALF_UP", **attrs),
-        each("QuantizeAndDequantizeV3", x, low[0], high[0], bits, **attrs),
-        each("QuantizeAndDequantizeV2", x, low, high, num_bits=bits, axis=1, **attrs),
+        each("QuantizeAndDequantizeV3", x, low, high, bits, axis=1, **attrs),
+        each("QuantizeAndDequantizeV2", x, low[1], high[1], num_bits=bits, **attrs),
     ], d.floats(9, 4)
 
 
