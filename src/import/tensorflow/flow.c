@@ -241,7 +241,8 @@ static void emit_loop(rn_tf_parser *p, const rn_tf_frame *frame, rn_source_graph
         const rn_tf_draft *merge = frame->merges[i];
         const rn_tf_draft *next = input_by_role(merge, RN_TF_NEXT_ITERATION, true).node;
         starts[i] = rn_tf_value(input_by_role(merge, RN_TF_NEXT_ITERATION, false));
-        rn_require(p->b, starts[i] != RN_ABSENT, "'%s' has no first value", merge->source.name);
+        rn_require(p->b, next && starts[i] != RN_ABSENT, "'%s' has no first value",
+                   merge->source.name);
         ends[i] = rn_tf_value((rn_tf_edge){merge->loop_switch, 0});
         graph->inputs[i] = merge->first_value;
         graph->inputs[count + i] = rn_tf_value((rn_tf_edge){merge->loop_switch, 1});
