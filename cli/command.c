@@ -24,10 +24,11 @@ typedef struct {
 static const flag flags[] = {
     {"device", 'd', TAKES_MODEL, TEXT, FIELD(device), "NAME",
      "cpu, cuda[:N], metal[:N], opencl[:N], reference, or auto (the default)"},
-    {"output", 'o', TAKES_RESULT, TEXT, FIELD(output), "FILE.npz", "save the outputs"},
-    {"labels", 0, TAKES_RESULT, TEXT, FIELD(labels), "FILE",
+    {"output", 'o', TAKES_OUTPUT, TEXT, FIELD(output), "FILE.npz", "save the outputs"},
+    {"labels", 0, TAKES_CLASSES, TEXT, FIELD(labels), "FILE",
      "the names of the classes, one a line; the default is the model's own"},
-    {"top", 0, TAKES_RESULT, COUNT, FIELD(top), "N", "how many classes to print (5)"},
+    {"top", 0, TAKES_CLASSES, COUNT, FIELD(top), "N", "how many classes to print (5)"},
+    {"pcm", 0, TAKES_FRAMES, SWITCH, FIELD(pcm), "", "the standard input has 16-bit samples"},
     {"seconds", 0, TAKES_TIMING, DURATION, FIELD(seconds), "S", "how long to measure (2)"},
     {"runs", 0, TAKES_TIMING, COUNT, FIELD(runs), "N", "measure this many runs instead"},
     {"json", 0, 0, SWITCH, FIELD(json), "", "report in JSON"},
@@ -121,7 +122,8 @@ static rn_status take_flag(word_reader *reader, const char *word, const command 
     }
     const rn_option_info *option;
     for (size_t i = 0; takes(chosen, TAKES_MODEL) && (option = rn_option_at(i)); i++) {
-        if (spells(word, option->name))
+        if (spells(word, option->name) ||
+            (spells(word, "axis") && strcmp(option->name, "axes") == 0))
             return take_setting(reader, word, option, out);
     }
     return rn_fail(RN_ERR_ARGUMENT, "%s has no flag '%s'", chosen->name, word);
@@ -131,7 +133,9 @@ static rn_status take_operand(const char *word, const command *chosen, request *
 {
     if (!takes(chosen, TAKES_MODEL))
         return rn_fail(RN_ERR_ARGUMENT, "%s takes no argument, but got '%s'", chosen->name, word);
-    if (out->model)
+    if (out->model && takes(chosen, TAKES_FRAMES) && strcmp(word, "-") == 0)
+        out->reads_standard_input = true;
+    else if (out->model)
         out->inputs[out->input_count++] = word;
     else
         out->model = word;
@@ -148,7 +152,10 @@ static rn_status check_request(const command *chosen, const request *asked)
 {
     if (takes(chosen, TAKES_MODEL) && !asked->model)
         return rn_fail(RN_ERR_ARGUMENT, "%s needs a model", chosen->name);
-    if (asked->output && !ends_with(asked->output, ".npz"))
+    if (takes(chosen, TAKES_FRAMES) && !request_has_setting(asked, "axes"))
+        return rn_fail(RN_ERR_ARGUMENT, "%s needs --axis NAME:AXIS", chosen->name);
+    bool is_raw = asked->output && takes(chosen, TAKES_FRAMES) && strcmp(asked->output, "-") == 0;
+    if (asked->output && !is_raw && !ends_with(asked->output, ".npz"))
         return rn_fail(RN_ERR_ARGUMENT, "--output takes a .npz file, not '%s'", asked->output);
     rn_options *options;
     rn_status status = request_options(asked, NULL, &options);
@@ -194,6 +201,14 @@ rn_status request_options(const request *asked, const char *omitted, rn_options 
             RN_TRY(rn_options_set(*out, asked->settings[i].name, asked->settings[i].value));
     }
     return rn_options_set_progress(*out, print_progress, NULL);
+}
+
+bool request_has_setting(const request *asked, const char *name)
+{
+    for (size_t i = 0; i < asked->setting_count; i++)
+        if (strcmp(asked->settings[i].name, name) == 0)
+            return true;
+    return false;
 }
 
 bool request_has_switch(const request *asked, const char *name)

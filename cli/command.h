@@ -6,9 +6,11 @@
 
 /* The groups of flags that a command may take. */
 enum {
-    TAKES_MODEL = 1,  /* and inputs, a device and the library's options */
-    TAKES_RESULT = 2, /* what to do with the outputs */
-    TAKES_TIMING = 4
+    TAKES_MODEL = 1, /* and inputs, a device and the library's options */
+    TAKES_OUTPUT = 2,
+    TAKES_CLASSES = 4,
+    TAKES_TIMING = 8,
+    TAKES_FRAMES = 16 /* raw ones, on the standard input and output */
 };
 
 /* One of the library's options. */
@@ -26,6 +28,7 @@ typedef struct {
 
     const char *output, *labels;
     size_t top;
+    bool reads_standard_input, pcm;
 
     size_t runs; /* 0: as many as fit in `seconds` */
     double seconds;
@@ -40,7 +43,8 @@ typedef struct {
     rn_status (*execute)(rn_arena *arena, const request *asked);
 } command;
 
-extern const command devices_command, inspect_command, run_command, bench_command, verify_command;
+extern const command devices_command, inspect_command, run_command, stream_command, bench_command,
+    verify_command;
 
 /* `words` are those after the command's name. A failure is wrong usage. */
 rn_status parse_request(rn_arena *arena, const command *chosen, char **words, int count,
@@ -52,6 +56,7 @@ void print_command_help(const command *chosen);
  * whatever the outcome. */
 rn_status request_options(const request *asked, const char *omitted, rn_options **out);
 
+bool request_has_setting(const request *asked, const char *name);
 bool request_has_switch(const request *asked, const char *name);
 
 #endif

@@ -24,7 +24,7 @@ typedef struct {
 
 static rn_status find_layout(const sound *clip, const input *target, layout *out)
 {
-    int time_axis = find_time_axis(target);
+    int time_axis = target->time_axis >= 0 ? target->time_axis : find_time_axis(target);
     bool fits = time_axis >= 0 && type_is_number(target->port->type);
     *out = (layout){.channels = 1};
     for (int i = 0; fits && i < target->rank; i++) {

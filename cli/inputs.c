@@ -13,12 +13,31 @@ enum { GUESSED_EXTENT = 128 };
 
 /* ---- Expected shapes ---- */
 
-/* `value` is "NAME:1,3,-1", and the library has checked its form. */
-static void apply_shape(const char *value, input *target)
+/* NULL unless `value` is "NAME:..." for this input. */
+static const char *colon_after_name(const char *value, const input *target)
 {
     const char *colon = strrchr(value, ':');
     size_t length = strlen(target->port->name);
-    if ((size_t)(colon - value) != length || strncmp(value, target->port->name, length) != 0)
+    return (size_t)(colon - value) == length && strncmp(value, target->port->name, length) == 0
+               ? colon
+               : NULL;
+}
+
+/* A stream takes any length, whatever the file declares. `value` is "NAME:AXIS". */
+static void apply_axis(const char *value, input *target)
+{
+    const char *colon = colon_after_name(value, target);
+    long axis = colon ? strtol(colon + 1, NULL, 10) : target->rank;
+    axis += axis < 0 ? target->rank : 0;
+    if (axis >= 0 && axis < target->rank)
+        target->shape[target->time_axis = (int)axis] = -1;
+}
+
+/* `value` is "NAME:1,3,-1", and the library has checked its form. */
+static void apply_shape(const char *value, input *target)
+{
+    const char *colon = colon_after_name(value, target);
+    if (!colon)
         return;
 
     target->rank = 0;
@@ -33,12 +52,16 @@ static rn_status expect(const request *asked, const rn_port *port, input *out)
 {
     if (port->rank > ARRAY_MAX_RANK)
         return rn_fail(RN_ERR_UNSUPPORTED, "input '%s' has %d axes", port->name, port->rank);
-    *out = (input){.port = port, .rank = port->rank};
+    *out = (input){.port = port, .rank = port->rank, .time_axis = -1};
     for (int i = 0; i < port->rank; i++)
         out->shape[i] = port->shape[i];
     for (size_t i = 0; i < asked->setting_count; i++) {
         if (strcmp(asked->settings[i].name, "shapes") == 0)
             apply_shape(asked->settings[i].value, out);
+    }
+    for (size_t i = 0; i < asked->setting_count; i++) {
+        if (strcmp(asked->settings[i].name, "axes") == 0)
+            apply_axis(asked->settings[i].value, out);
     }
     return RN_OK;
 }

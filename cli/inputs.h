@@ -11,6 +11,7 @@ typedef struct {
     const rn_port *port;
     int rank;                      /* as declared, or as --shapes says; -1 if unknown */
     int64_t shape[ARRAY_MAX_RANK]; /* likewise; -1 for a free axis */
+    int time_axis;                 /* as --axis says, or -1 */
 
     const char *source; /* a path, or "random"; NULL until the input has a value */
     const char *note;   /* NULL, or how the source was converted */

@@ -77,6 +77,8 @@ static void print_report(const job *task, const rn_plan_info *plan, const char *
     putchar('\n');
     if (plan) {
         job_print(task, plan);
+        if (task->stream)
+            stream_print(task->stream, true);
         plan_print(plan);
     } else {
         inputs_print(&task->inputs);
@@ -151,6 +153,8 @@ static void write_json(const job *task, const rn_plan_info *plan, const char *pr
 
     json_text("device", plan ? job_device(task)->name : NULL);
     json_text("problem", problem);
+    if (task->stream)
+        stream_write_json(task->stream);
     if (plan)
         plan_write_json(plan);
     else
@@ -160,6 +164,10 @@ static void write_json(const job *task, const rn_plan_info *plan, const char *pr
 
 static rn_status make_plan(job *task, const rn_plan_info **out)
 {
+    if (request_has_setting(task->asked, "axes")) {
+        RN_TRY(job_start_stream(task));
+        return rn_stream_plan(task->stream, out);
+    }
     RN_TRY(inputs_fill_randomly(&task->inputs));
     RN_TRY(job_start(task, NULL));
     return rn_session_plan(task->session, out);
@@ -193,7 +201,8 @@ const command inspect_command = {
     .details =
         "Shows a model's inputs, outputs, operators and metadata, then runs it once to show its\n"
         "plan. Inputs that are not given are random. A model that cannot be planned is a failure\n"
-        "only if --device is given.",
+        "only if --device is given. With --axis it shows the model as a stream: delay, rings and "
+        "step.",
     .takes = TAKES_MODEL,
     .execute = execute,
 };

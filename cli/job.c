@@ -3,6 +3,8 @@
 #include "base/system.h"
 #include "print.h"
 
+enum { VALUES_SHOWN = 6 };
+
 static rn_status load_model(job *task)
 {
     rn_options *options;
@@ -22,6 +24,7 @@ rn_status job_execute(rn_arena *arena, const request *asked, rn_status (*work)(j
     if (status == RN_OK)
         status = work(&task);
     rn_session_free(task.session);
+    rn_stream_free(task.stream);
     rn_device_free(task.device);
     rn_model_free(task.model);
     return status;
@@ -55,6 +58,42 @@ rn_status job_start(job *task, const char *omitted)
     return job_time_run(task, &task->first_run);
 }
 
+/* The files say how wide the inputs are, and how their lengths go together. */
+static rn_status pin_shapes(const job *task, rn_options *options)
+{
+    for (const input *item = task->inputs.items; item < task->inputs.items + task->inputs.count;
+         item++) {
+        const char *entry = rn_arena_printf(task->arena, "%s:", item->port->name);
+        for (int k = 0; entry && item->source && k < item->array.rank; k++)
+            entry = rn_arena_printf(task->arena, "%s%s%lld", entry, k ? "," : "",
+                                    (long long)item->array.shape[k]);
+        if (!entry)
+            return RN_ERR_MEMORY;
+        bool has_free_axis = item->rank < 0;
+        for (int k = 0; k < item->rank; k++)
+            has_free_axis |= item->shape[k] < 0;
+        if (item->source && has_free_axis)
+            RN_TRY(rn_options_set(options, "shapes", entry));
+    }
+    return RN_OK;
+}
+
+rn_status job_start_stream(job *task)
+{
+    double start = rn_now();
+    rn_options *options;
+    rn_status status = request_options(task->asked, NULL, &options);
+    if (status == RN_OK)
+        status = pin_shapes(task, options);
+    if (status == RN_OK)
+        status = rn_device_open(task->asked->device, options, &task->device);
+    if (status == RN_OK)
+        status = rn_stream_new(task->model, task->device, options, &task->stream);
+    rn_options_free(options);
+    task->first_run = rn_now() - start;
+    return status;
+}
+
 rn_status job_time_run(job *task, double *seconds)
 {
     double start = rn_now();
@@ -65,7 +104,8 @@ rn_status job_time_run(job *task, double *seconds)
 
 const rn_device_info *job_device(const job *task)
 {
-    return rn_device_describe(rn_session_device(task->session));
+    return rn_device_describe(task->stream ? rn_stream_device(task->stream)
+                                           : rn_session_device(task->session));
 }
 
 static size_t count_fallbacks(const rn_plan_info *plan)
@@ -96,4 +136,21 @@ void job_write_json(const job *task, const rn_plan_info *plan)
     json_integer("fallback_steps", (int64_t)count_fallbacks(plan));
     inputs_write_json(&task->inputs);
     json_number("first_run_seconds", task->first_run);
+}
+
+static size_t count_shown(const rn_tensor *array)
+{
+    size_t count = type_is_number(array->type) ? array_count(array) : 0;
+    return count < VALUES_SHOWN ? count : VALUES_SHOWN;
+}
+
+void job_print_output(const char *name, const rn_tensor *array)
+{
+    printf("output  ");
+    print_column(name, 0);
+    print_type(array->type, array->rank, array->shape, NULL);
+    for (size_t i = 0; i < count_shown(array); i++)
+        printf("%s%.*g", i == 0 ? "  " : " ", type_is_float(array->type) ? 5 : 15,
+               array_get(array, i, NULL));
+    puts(count_shown(array) < array_count(array) ? " ..." : "");
 }

@@ -11,7 +11,8 @@ typedef struct {
     input_set inputs;
     rn_device *device;
     rn_session *session;
-    double first_run; /* seconds, with planning and compiling */
+    rn_stream *stream; /* instead of the session */
+    double first_run;  /* seconds, with planning and compiling */
 } job;
 
 /* Loads the model, reads the input files, calls `work` and releases everything. */
@@ -21,6 +22,9 @@ rn_status job_execute(rn_arena *arena, const request *asked, rn_status (*work)(j
  * for request_options. */
 rn_status job_start(job *task, const char *omitted);
 
+/* Opens a stream, for inputs as wide as the files. */
+rn_status job_start_stream(job *task);
+
 rn_status job_time_run(job *task, double *seconds);
 
 const rn_device_info *job_device(const job *task);
@@ -29,10 +33,15 @@ const rn_device_info *job_device(const job *task);
 void job_print(const job *task, const rn_plan_info *plan);
 void job_write_json(const job *task, const rn_plan_info *plan);
 
+void job_print_output(const char *name, const rn_tensor *array);
+
 /* ---- plan.c ---- */
 
 /* The steps' times show if they were measured. */
 void plan_print(const rn_plan_info *plan);
 void plan_write_json(const rn_plan_info *plan);
+
+void stream_print(const rn_stream *stream, bool with_rings);
+void stream_write_json(const rn_stream *stream);
 
 #endif

@@ -9,7 +9,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const command *const commands[] = {&devices_command, &inspect_command, &run_command,
-                                          &bench_command, &verify_command};
+                                          &stream_command,  &bench_command,   &verify_command};
 
 static void print_overview(FILE *stream)
 {

@@ -1,4 +1,4 @@
-/* plan.c: reports a plan, step by step. */
+/* plan.c: reports a plan, step by step, and what a stream keeps. */
 #include "formats/bytes.h"
 #include "job.h"
 #include "print.h"
@@ -82,6 +82,46 @@ void plan_write_json(const rn_plan_info *plan)
         json_number("seconds", step->seconds);
         json_number("error", step->error);
         json_number("tolerance", step->tolerance);
+        json_close('}');
+    }
+    json_close(']');
+    json_close('}');
+}
+
+void stream_print(const rn_stream *stream, bool with_rings)
+{
+    const rn_stream_info *info = rn_stream_describe(stream);
+    printf("stream  pulse %lld, delay %lld frames, %zu bytes of state in %zu rings\n",
+           (long long)info->pulse, (long long)info->latency, info->state_bytes, info->ring_count);
+    if (info->assumed_padding) {
+        printf("        SAME padding is that of a length which the stride divides, first in ");
+        print_text(info->assumed_padding);
+        putchar('\n');
+    }
+    for (size_t i = 0; with_rings && i < info->ring_count; i++) {
+        const rn_ring_info *ring = info->rings[i];
+        printf("ring    %6lld frames %10zu bytes  %-8s ", (long long)ring->frames, ring->bytes,
+               rn_type_name(ring->type));
+        print_text(ring->name);
+        putchar('\n');
+    }
+}
+
+void stream_write_json(const rn_stream *stream)
+{
+    const rn_stream_info *info = rn_stream_describe(stream);
+    json_open("stream", '{');
+    json_integer("pulse", info->pulse);
+    json_integer("latency", info->latency);
+    json_integer("state_bytes", (int64_t)info->state_bytes);
+    json_text("assumed_padding", info->assumed_padding);
+    json_open("rings", '[');
+    for (size_t i = 0; i < info->ring_count; i++) {
+        json_open(NULL, '{');
+        json_text("name", info->rings[i]->name);
+        json_text("type", rn_type_name(info->rings[i]->type));
+        json_integer("frames", info->rings[i]->frames);
+        json_integer("bytes", (int64_t)info->rings[i]->bytes);
         json_close('}');
     }
     json_close(']');

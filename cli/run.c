@@ -5,8 +5,6 @@
 #include "formats/npz.h"
 #include "print.h"
 
-enum { VALUES_SHOWN = 6 };
-
 /* The first run plans and the second may record, so the time comes from a few more. */
 enum { MAX_TIMED_RUNS = 4 };
 #define MAX_TIMED_SECONDS 1.0
@@ -56,29 +54,11 @@ static rn_status collect_output(job *task, size_t index, outcome *result)
     return RN_OK;
 }
 
-static size_t count_shown(const rn_tensor *array)
-{
-    size_t count = type_is_number(array->type) ? array_count(array) : 0;
-    return count < VALUES_SHOWN ? count : VALUES_SHOWN;
-}
-
-static void print_output(const npz_member *output)
-{
-    const rn_tensor *array = &output->array;
-    printf("output  ");
-    print_column(output->name, 0);
-    print_type(array->type, array->rank, array->shape, NULL);
-    for (size_t i = 0; i < count_shown(array); i++)
-        printf("%s%.*g", i == 0 ? "  " : " ", type_is_float(array->type) ? 5 : 15,
-               array_get(array, i, NULL));
-    puts(count_shown(array) < array_count(array) ? " ..." : "");
-}
-
 static void print_report(const job *task, const outcome *result)
 {
     job_print(task, result->plan);
     for (size_t i = 0; i < result->output_count; i++)
-        print_output(&result->outputs[i]);
+        job_print_output(result->outputs[i].name, &result->outputs[i].array);
     if (request_has_switch(task->asked, "profile"))
         plan_print(result->plan);
     printf("time    ");
@@ -139,6 +119,6 @@ const command run_command = {
     .details =
         "Runs a model, and prints its outputs, the time and, if it has labels, the best classes.\n"
         "Images are resized and laid out to fit their input; the report says how they were scaled.",
-    .takes = TAKES_MODEL | TAKES_RESULT,
+    .takes = TAKES_MODEL | TAKES_OUTPUT | TAKES_CLASSES,
     .execute = execute,
 };

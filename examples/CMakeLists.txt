@@ -9,7 +9,7 @@ else()
   set(library runnel)
 endif()
 
-foreach(example classify frame_loop tokens)
+foreach(example classify frame_loop tokens stream)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE ${library})
 endforeach()

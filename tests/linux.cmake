@@ -28,4 +28,5 @@ add_dependencies(test_metal_queue metal_double)
 target_link_libraries(test_opencl_sharing PRIVATE opencl_stand_in)
 target_compile_definitions(test_opencl_sharing PRIVATE STAND_IN="$<TARGET_FILE:opencl_stand_in>")
 target_link_options(test_allocation PRIVATE
-                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
+                    LINKER:--wrap=pthread_mutex_lock)

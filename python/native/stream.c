@@ -58,9 +58,11 @@ static bool prepare_push(stream_object *self, size_t lane, size_t index, rn_tens
     int64_t shape[MAX_RANK], waiting, frames = chunk.shape[port->axis];
     memcpy(shape, chunk.shape, (size_t)chunk.rank * sizeof *shape);
     shape[port->axis] = 0;
-    chunk.shape = shape;
-    if (!check(rn_stream_push(self->handle, lane, index, &chunk)) ||
-        !check(rn_stream_backlog(self->handle, lane, index, &waiting)))
+    rn_tensor empty = chunk;
+    empty.shape = shape;
+    if (rn_stream_push(self->handle, lane, index, &empty) != RN_OK) /* word it for the real shape */
+        return check(rn_stream_push(self->handle, lane, index, &chunk));
+    if (!check(rn_stream_backlog(self->handle, lane, index, &waiting)))
         return false;
     int64_t steps = (waiting + frames) / port->shape[port->axis] + 1;
     return check(

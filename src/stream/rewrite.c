@@ -104,7 +104,8 @@ static void rewrite_node(rn_builder *b, void *context)
     for (int i = 0; i < node->in_count; i++) {
         reads_time |= rn_is_timed(rw, node->in[i]);
         if (node->in[i] && rn_track_of(rw, node->in[i])->is_final)
-            rn_refuse(b, "it needs a state that is only known when the sequence has ended");
+            rn_refuse(b, "it needs a state that is only known when the sequence has ended; "
+                         "the option 'outputs' can leave that out");
     }
     if (!gives_time && node->op == &rn_op_scan_result) {
         rn_track_of(rw, node->out[0])->is_final = true;

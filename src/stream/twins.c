@@ -79,8 +79,10 @@ static bool is_time(const rn_timing *timing, int axis)
 
 static bool copies_alike(const rn_copy_attrs *a, const rn_copy_attrs *b)
 {
-    for (int k = 0; k < a->shape.rank; k++)
-        if (a->axis[k] != b->axis[k] || a->start[k] != b->start[k] || a->step[k] != b->step[k])
+    /* rn_copy forgets the start of an empty result, and the step of a single element. */
+    for (int k = 0; k < a->shape.rank && rn_shape_count(&b->shape) > 0; k++)
+        if (a->axis[k] != b->axis[k] || a->start[k] != b->start[k] ||
+            (a->step[k] != b->step[k] && b->shape.dims[k] > 1))
             return false;
     return true;
 }

@@ -78,10 +78,11 @@ KERNEL
             STORE(y, (t * BATCH + row) * WIDTH + cell.unit, 0.0f);
     }
 
+    /* PoCL 3 fails to compile a loop of unknown length whose barriers do not also enclose it. */
+    GLOBAL_BARRIER();
     for (int step = 0; step < length; step++) {
         int t = REVERSE ? length - 1 - step : step;
         cell.gates = (t * BATCH + row) * COLUMNS;
-        GLOBAL_BARRIER();
         multiply(ARGUMENTS, row, HIDDEN(row), LOCAL_ID, RESETS_FIRST ? 2 * WIDTH : COLUMNS);
         GLOBAL_BARRIER();
 #if RESETS_FIRST
@@ -96,6 +97,7 @@ KERNEL
             state[HIDDEN(row) + cell.unit] = h;
             STORE(y, (t * BATCH + row) * WIDTH + cell.unit, h);
         }
+        GLOBAL_BARRIER();
     }
 
     FOR_UNITS (cell) {

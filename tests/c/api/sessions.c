@@ -1,12 +1,12 @@
 #include "api/sessions.h"
 
-rn_status open_session(model_loader *load, const char *device_name, const char *const *settings,
-                       rn_session **out)
+/* Opens whichever of the two is asked for. */
+static rn_status open_either(model_loader *load, const char *device_name,
+                             const char *const *settings, rn_session **session, rn_stream **stream)
 {
     rn_options *options = NULL;
     rn_model *model = NULL;
     rn_device *device = NULL;
-    *out = NULL;
     rn_status status = rn_options_new(&options);
     for (; status == RN_OK && settings && *settings; settings += 2)
         status = rn_options_set(options, settings[0], settings[1]);
@@ -15,11 +15,26 @@ rn_status open_session(model_loader *load, const char *device_name, const char *
     if (status == RN_OK)
         status = rn_device_open(device_name, options, &device);
     if (status == RN_OK)
-        status = rn_session_new(model, device, options, out);
+        status = session ? rn_session_new(model, device, options, session)
+                         : rn_stream_new(model, device, options, stream);
     rn_device_free(device);
     rn_model_free(model);
     rn_options_free(options);
     return status;
+}
+
+rn_status open_session(model_loader *load, const char *device, const char *const *settings,
+                       rn_session **out)
+{
+    *out = NULL;
+    return open_either(load, device, settings, out, NULL);
+}
+
+rn_status open_stream(model_loader *load, const char *device, const char *const *settings,
+                      rn_stream **out)
+{
+    *out = NULL;
+    return open_either(load, device, settings, NULL, out);
 }
 
 rn_tensor host_tensor(rn_type type, int rank, const int64_t *shape, void *data)

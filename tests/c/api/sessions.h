@@ -10,6 +10,8 @@ typedef rn_status model_loader(const rn_options *options, rn_model **out);
  * only references to its model and device. */
 rn_status open_session(model_loader *load, const char *device, const char *const *settings,
                        rn_session **out);
+rn_status open_stream(model_loader *load, const char *device, const char *const *settings,
+                      rn_stream **out);
 
 #define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 

@@ -1,13 +1,21 @@
 /* The library's own allocations, which the linker routes through here: a steady run makes none, and
  * any one of them may fail. */
+#define _DEFAULT_SOURCE // NOLINT(bugprone-reserved-identifier): for syscall
+#include <linux/seccomp.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "api/onnx_writer.h"
 #include "api/sessions.h"
+#include "base/error.h"
 
-static atomic_long allocations, doomed = -1;
+static atomic_long allocations, locks, doomed = -1;
 
 static bool may_allocate(void)
 {
@@ -27,6 +35,14 @@ WRAP(malloc, (size_t size), (size))
 WRAP(calloc, (size_t count, size_t size), (count, size))
 WRAP(realloc, (void *memory, size_t size), (memory, size))
 WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+
+int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
+int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex);
+int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex)
+{
+    locks++;
+    return __real_pthread_mutex_lock(mutex);
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 enum { SIDE = 24, LENGTH = 4 };
@@ -122,6 +138,116 @@ static void a_failed_allocation_is_an_error_and_no_more(void **state)
     expect_recovery(load_staged, run_staged);
 }
 
+enum { LANES = 5, FRAMES = 7, WIDTH = 3 };
+
+static rn_status open_conv_stream(rn_stream **out)
+{
+    return open_stream(
+        load_residual_conv, "cpu",
+        SETTINGS("threads", "1", "axes", "x:2", "shapes", "x:1,8,-1,3", "pulse", "2", "lanes", "5"),
+        out);
+}
+
+/* Feeds one lane, then two, and so on, so that every size of batch runs. */
+static rn_status use_stream(rn_stream *stream, int64_t *pulled)
+{
+    static float result[CONV_CHANNELS * FRAMES * WIDTH];
+    const int64_t shape[] = {1, CONV_CHANNELS, FRAMES, WIDTH};
+    rn_tensor x = host_tensor(RN_F32, 4, shape, image), y = host_tensor(RN_F32, 4, shape, result);
+    rn_status status = RN_OK;
+    for (size_t count = 1; count <= LANES; count++) {
+        for (size_t lane = 0; status == RN_OK && lane < count; lane++)
+            status = rn_stream_push(stream, lane, 0, &x);
+        for (size_t lane = 0; status == RN_OK && lane < count; lane++)
+            status = rn_stream_pull(stream, lane, 0, &y, pulled);
+        for (size_t lane = 0; status == RN_OK && lane < count; lane++)
+            status = rn_stream_reset(stream, lane);
+    }
+    return status;
+}
+
+static void a_stream_never_allocates_or_locks(void **state)
+{
+    (void)state;
+    rn_stream *stream;
+    int64_t pulled = 0;
+    locks = 0;
+    expect_ok(open_conv_stream(&stream));
+    assert_true(locks > 0); /* or else we are not counting */
+    allocations = locks = 0;
+    expect_ok(use_stream(stream, &pulled));
+    assert_int_equal(pulled, FRAMES - 2);
+    assert_int_equal(allocations, 0);
+    assert_int_equal(locks, 0);
+    rn_stream_free(stream);
+}
+
+/* In seccomp's strict mode, any system call but read, write and exit kills the process. */
+static void a_stream_makes_no_system_call(void **state)
+{
+    enum { NO_SECCOMP = 77 };
+    (void)state;
+#ifdef __SANITIZE_ADDRESS__
+    skip(); /* the sanitizer makes calls of its own */
+#endif
+    rn_stream *stream;
+    expect_ok(open_conv_stream(&stream));
+    pid_t child = fork();
+    if (child == 0) {
+        int64_t pulled;
+        if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0)
+            _exit(NO_SECCOMP);
+        syscall(SYS_exit, use_stream(stream, &pulled));
+    }
+    int ending = -1;
+    waitpid(child, &ending, 0);
+    rn_stream_free(stream);
+    if (WIFEXITED(ending) && WEXITSTATUS(ending) == NO_SECCOMP)
+        skip();
+    assert_int_equal(ending, 0);
+}
+
+static rn_status live_and_end(rn_stream *stream)
+{
+    char saved[1024];
+    size_t size;
+    const int64_t shape[] = {1, CONV_CHANNELS, FRAMES, WIDTH};
+    rn_tensor x = host_tensor(RN_F32, 4, shape, image);
+    int64_t ready;
+    RN_TRY(rn_stream_push(stream, 0, 0, &x));
+    RN_TRY(rn_stream_ready(stream, 0, 0, &ready));
+    RN_TRY(rn_stream_save(stream, 0, saved, sizeof saved, &size));
+    RN_TRY(rn_stream_restore(stream, 1, saved, size));
+    RN_TRY(rn_stream_flush(stream, 1));
+    RN_TRY(rn_stream_ready(stream, 1, 0, &ready));
+    assert_int_equal(ready, FRAMES);
+    return RN_OK;
+}
+
+static void a_failed_allocation_in_a_stream_is_an_error_and_no_more(void **state)
+{
+    (void)state;
+    for (long victim = -1, total = 0; victim < total; victim++) {
+        allocations = 0;
+        doomed = victim;
+        rn_stream *stream;
+        rn_status status = open_conv_stream(&stream);
+        if (status == RN_OK)
+            status = live_and_end(stream);
+        doomed = -1;
+        total = victim < 0 ? allocations : total;
+        if (victim < 0)
+            expect_ok(status);
+        else if (status != RN_OK)
+            expect_failure(status, RN_ERR_MEMORY, "out of memory");
+        if (stream) {
+            expect_ok(rn_stream_reset(stream, 0));
+            expect_ok(live_and_end(stream));
+        }
+        rn_stream_free(stream);
+    }
+}
+
 int main(void)
 {
     for (size_t i = 0; i < sizeof image / sizeof *image; i++)
@@ -129,6 +255,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_steady_run_allocates_nothing),
         cmocka_unit_test(a_failed_allocation_is_an_error_and_no_more),
+        cmocka_unit_test(a_stream_never_allocates_or_locks),
+        cmocka_unit_test(a_stream_makes_no_system_call),
+        cmocka_unit_test(a_failed_allocation_in_a_stream_is_an_error_and_no_more),
+
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

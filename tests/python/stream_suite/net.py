@@ -39,6 +39,7 @@ class Net:
         self.options = {}
         self.divisible = []  # sequences, with a number that must divide their length
         self.stride = 1
+        self.opset = 23
         self.tolerance = 1e-4
 
     def pick(self, *choices):
@@ -92,7 +93,7 @@ class Net:
         names = [getattr(y, "name", y) for y in outputs or self.outputs]
         results = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names)]
         graph = helper.make_graph(self.nodes, "net", ports, results, self.constants)
-        opsets = [helper.make_opsetid("", 23)]
+        opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, ir_version=10, opset_imports=opsets).SerializeToString()
 
     @property
