@@ -66,10 +66,21 @@ static bool has_empty_input(const rn_node *node)
     return false;
 }
 
+/* A float convolution's vectors run along its channels, which may not fill more than half of one.
+ * With still fewer, they run along its windows. */
+static const rn_cpu_kernels *kernels_for(const rn_device *device, const rn_node *node)
+{
+    const rn_cpu_kernels *best = ((const rn_cpu_device *)device)->kernels;
+    bool fills_half = best->narrower && node->op == &rn_op_conv &&
+                      rn_type_is_float(node->in[0]->type) &&
+                      rn_dim(node->out[0], -1) <= best->narrower->lanes &&
+                      rn_dim(node->out[0], -1) > best->narrower->lanes / 2;
+    return fills_half ? best->narrower : best;
+}
+
 static rn_status plan(rn_draft *draft, const rn_node *node)
 {
-    rn_cpu_draft d = {draft, node, ((const rn_cpu_device *)draft->device)->kernels,
-                      draft->settings->threads};
+    rn_cpu_draft d = {draft, node, kernels_for(draft->device, node), draft->settings->threads};
     for (size_t i = 0; i < RN_COUNT_OF(drivers); i++)
         if (drivers[i].op == node->op && !has_empty_input(node) &&
             (!drivers[i].computes || rn_cpu_can_compute(node)) && drivers[i].driver(&d))

@@ -4,7 +4,10 @@
  * rows down it. The rows are copied from the input, or computed on the spot where a pointwise
  * convolution makes that input, which then never reaches memory. Bytes become floats, in which
  * their sums are exact. A transposed convolution is a plain one with its taps reversed, over an
- * input with zeros between its pixels. */
+ * input with zeros between its pixels.
+ *
+ * Rows of very few outputs, as in a stream, share too little to be worth a ring. Without padding,
+ * their windows are read where they lie. */
 #include <string.h>
 
 #include "cpu/drivers.h"
@@ -20,6 +23,8 @@ enum {
     BAND_ROWS = 28,
     MAX_SPREAD = 16, /* zeros for each pixel of a transposed convolution */
     POINTWISE_ROWS = 240,
+    DIRECT_WIDTH = 4, /* of the output, at most */
+    DIRECT_PIXELS = 16,
 };
 
 /* One spatial axis, cut into parts. */
@@ -209,6 +214,36 @@ static void convolve_patches(const void *state, const rn_cpu_range *range)
 }
 
 typedef struct {
+    int source, weights;
+    rn_direct_depthwise_job job;
+    rn_walk windows; /* in bytes */
+    int64_t pixels, block_pixels, channels, block_channels, blocks;
+    rn_cpu_epilogue epilogue;
+} direct_state;
+
+static void convolve_directly(const void *state, const rn_cpu_range *range)
+{
+    const direct_state *s = state;
+    const char *windows[DIRECT_PIXELS], *source = rn_cpu_at(range, s->source);
+    rn_cpu_buffer buffer;
+    rn_direct_depthwise_job job = s->job;
+    job.windows = windows;
+    for (int64_t item = range->first; item < range->end; item++) {
+        rn_cpu_block block = {.row = item / s->blocks * s->block_pixels,
+                              .column = item % s->blocks * s->block_channels};
+        job.window_count = block.rows = rn_min_i64(s->block_pixels, s->pixels - block.row);
+        job.channels = block.columns = rn_min_i64(s->block_channels, s->channels - block.column);
+        for (int64_t i = 0; i < block.rows; i++)
+            windows[i] = source + rn_cpu_offset(&s->windows, block.row + i) +
+                         block.column * (job.type == RN_F32 ? RN_WORD : 1);
+        job.weights = (const float *)rn_cpu_at(range, s->weights) + block.column * job.tap_count;
+        job.sink = rn_cpu_sink(&s->epilogue, range, block, &buffer);
+        range->kernels->direct_depthwise(&job);
+        rn_cpu_finish_block(&s->epilogue, range, block, &buffer);
+    }
+}
+
+typedef struct {
     rn_type type;
     int64_t channels, taps;
     int32_t zero;
@@ -349,6 +384,44 @@ static bool sums_are_exact(const rn_node *node, int64_t taps)
                        largest_step(node->in[1]->type, attrs->weight_zero);
 }
 
+static bool is_unpadded(const cut_axis *axis)
+{
+    return axis->window.before == 0 && reach(axis, axis->outputs) <= axis->inputs;
+}
+
+static void add_direct_phase(rn_cpu_draft *d, const depthwise_state *s, double cycles)
+{
+    const int64_t pixel = s->channels * s->source_size, row = s->x.inputs * pixel;
+    const rn_walk taps = {RN_SHAPE(s->y.window.size, s->x.window.size),
+                          {rn_min_i64(s->y.window.dilation, s->y.inputs) * row,
+                           rn_min_i64(s->x.window.dilation, s->x.inputs) * pixel}};
+    const int64_t count = rn_shape_count(&taps.shape);
+    ptrdiff_t *offsets = rn_draft_alloc(d->draft, (size_t)count * sizeof *offsets);
+    for (int64_t i = 0; i < count && offsets; i++)
+        offsets[i] = rn_cpu_offset(&taps, i);
+
+    const rn_shape outputs = RN_SHAPE(rn_dim(d->node->out[0], 0), s->y.outputs, s->x.outputs);
+    const int64_t strides[RN_MAX_RANK] = {s->y.inputs * row,
+                                          rn_min_i64(s->y.window.stride, s->y.inputs) * row,
+                                          rn_min_i64(s->x.window.stride, s->x.inputs) * pixel};
+    direct_state direct = {s->source,
+                           s->weights,
+                           {.taps = offsets,
+                            .tap_count = count,
+                            .type = s->source_size == 1 ? d->node->in[0]->type : RN_F32,
+                            .zero = s->zero},
+                           rn_walk_strided(&outputs, strides),
+                           .pixels = rn_shape_count(&outputs),
+                           .channels = s->channels,
+                           .epilogue = s->epilogue};
+    direct.block_pixels = rn_cpu_even_part(direct.pixels, DIRECT_PIXELS, 1);
+    direct.block_channels =
+        rn_cpu_even_part(s->channels, RN_CPU_BUFFER_WORDS / direct.block_pixels, BLOCK);
+    direct.blocks = rn_ceil_div(s->channels, direct.block_channels);
+    rn_cpu_phase(d, convolve_directly, &direct, sizeof direct,
+                 rn_ceil_div(direct.pixels, direct.block_pixels) * direct.blocks, cycles);
+}
+
 bool rn_cpu_depthwise(rn_cpu_draft *d)
 {
     const rn_node *node = d->node;
@@ -361,23 +434,32 @@ bool rn_cpu_depthwise(rn_cpu_draft *d)
     depthwise_state s = {axis_of(node, rank - 2), axis_of(node, rank - 1), rn_dim(node->out[0], -1),
                          .zero = attrs->x_zero};
     s.blocks = rn_ceil_div(s.channels, BLOCK);
+    if (s.x.inputs == 1 && s.x.outputs == 1 && s.x.window.size == 1 && s.x.window.before == 0)
+        s.x = s.y, s.y = axis_of(node, -1); /* a column is a row */
+    bool direct = s.x.outputs <= DIRECT_WIDTH && is_unpadded(&s.y) && is_unpadded(&s.x);
     /* The zeros between spread pixels have no zero point. */
     if (s.y.spacing * s.x.spacing > (rn_type_is_float(node->in[0]->type) ? MAX_SPREAD : 1) ||
-        !size_ring(&s, rn_cpu_caches(d)))
+        (!direct && !size_ring(&s, rn_cpu_caches(d))))
         return false;
 
-    const rn_node *pointwise = pointwise_producer(node, &s);
-    rn_cpu_begin(d, pointwise ? "gemm into depthwise" : "depthwise");
+    const rn_node *pointwise = direct ? NULL : pointwise_producer(node, &s);
+    rn_cpu_begin(d, pointwise ? "gemm into depthwise"
+                    : direct  ? "depthwise in place"
+                              : "depthwise");
     if (pointwise)
         read_pointwise(d, &s, pointwise);
     else
         read_input(d, &s);
     s.weights = pack_weights(d, &s, attrs->weight_zero);
     s.epilogue = rn_cpu_plan_epilogue(d);
-    s.ring = rn_cpu_private_scratch(d, (s.ring_rows + 1) * s.ring_pixels * PIXEL_BYTES);
-
     double cycles =
         (d->step->info.flops / 4 + 2 * (double)rn_count(node->in[0])) / d->kernels->lanes;
+    if (direct) {
+        add_direct_phase(d, &s, cycles);
+        return true;
+    }
+
+    s.ring = rn_cpu_private_scratch(d, (s.ring_rows + 1) * s.ring_pixels * PIXEL_BYTES);
     int threads = rn_cpu_threads_for(d, cycles);
     int64_t per_band = images * s.x.parts * s.blocks, bands = rn_ceil_div(s.y.outputs, BAND_ROWS);
     if (bands > 1 || per_band < 4 * threads)

@@ -13,6 +13,7 @@ enum {
 typedef struct rn_cpu_phase {
     rn_cpu_task *task;
     const void *state;
+    const rn_cpu_kernels *kernels;
     int64_t items, tasks;
     struct rn_cpu_phase *next;
 } phase;
@@ -22,18 +23,13 @@ typedef struct {
     const phase *phase;
 } phase_run;
 
-static const rn_cpu_kernels *kernels_of(const rn_step *step)
-{
-    return ((const rn_cpu_device *)step->device)->kernels;
-}
-
 static void run_task(void *context, size_t index, int thread)
 {
     const phase_run *run = context;
     const phase *p = run->phase;
     int64_t first = p->items * (int64_t)index / p->tasks,
             end = p->items * ((int64_t)index + 1) / p->tasks;
-    p->task(p->state, &(rn_cpu_range){run->step, kernels_of(run->step), first, end, thread});
+    p->task(p->state, &(rn_cpu_range){run->step, p->kernels, first, end, thread});
 }
 
 rn_status rn_cpu_run(const rn_step *step, rn_queue *queue)
@@ -41,7 +37,7 @@ rn_status rn_cpu_run(const rn_step *step, rn_queue *queue)
     rn_pool *pool = (rn_pool *)queue;
     for (const phase *p = step->state; p; p = p->next) {
         if (p->tasks == 1)
-            p->task(p->state, &(rn_cpu_range){step, kernels_of(step), 0, p->items, 0, pool});
+            p->task(p->state, &(rn_cpu_range){step, p->kernels, 0, p->items, 0, pool});
         else
             rn_pool_run(pool, (size_t)p->tasks, run_task, &(phase_run){step, p});
     }
@@ -81,7 +77,8 @@ void rn_cpu_phase(rn_cpu_draft *d, rn_cpu_task *task, const void *state, size_t 
     phase *added = rn_draft_alloc(d->draft, sizeof *added);
     if (!added)
         return;
-    *added = (phase){task, keep(d, state, state_bytes), items, tasks_for(d, items, cycles)};
+    *added =
+        (phase){task, keep(d, state, state_bytes), d->kernels, items, tasks_for(d, items, cycles)};
     if (d->last_phase)
         d->last_phase->next = added;
     else

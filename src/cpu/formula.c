@@ -54,7 +54,7 @@ static uint8_t new_register(compiler *c)
 static uint8_t emit(compiler *c, uint8_t target, int op, bool integer, int a, int b, int third)
 {
     rn_lanewise *kernel = c->d->kernels->lanewise[integer][op];
-    bool is_costly = op >= RN_EXPR_SQRT && op <= RN_EXPR_SIGMOID;
+    bool is_costly = (op >= RN_EXPR_SQRT && op <= RN_EXPR_SIGMOID) || op == RN_LANE_GATE;
     c->formula->cycles += !kernel ? 30 : is_costly ? 2 : 0.15;
     c->instructions[c->formula->instruction_count++] = (rn_formula_instruction){
         kernel ? kernel : rn_formula_scalar_kernel((rn_expr_op)op, integer),
@@ -112,8 +112,13 @@ static uint8_t compile_operation(compiler *c, const rn_term *term)
     if (c->absorbed[args[0]] || c->absorbed[args[1]]) {
         int side = c->absorbed[args[1]], other = args[!side];
         const rn_term *inner = &c->terms[args[side]];
-        op = op == RN_EXPR_ADD ? RN_LANE_MUL_ADD : RN_LANE_CLAMP;
-        args[0] = inner->args[0], args[1] = inner->args[1], args[2] = other;
+        if (op == RN_EXPR_MUL) {
+            op = RN_LANE_GATE;
+            args[0] = args[2] = other, args[1] = inner->args[0];
+        } else {
+            op = op == RN_EXPR_ADD ? RN_LANE_MUL_ADD : RN_LANE_CLAMP;
+            args[0] = inner->args[0], args[1] = inner->args[1], args[2] = other;
+        }
     }
     int a = c->places[args[0]], b = c->places[args[1]];
     if (op == RN_EXPR_NOT)
@@ -151,7 +156,27 @@ static bool is_bound(const rn_term *term)
     return term->op == RN_EXPR_CONSTANT && (term->type != RN_F32 || !isnan(term->real));
 }
 
-/* Finds a * b + c and min(max(a, low), high), which are one instruction each. */
+/* Whether the term takes in the operation that makes its argument number `side`. */
+static bool absorbs(const compiler *c, const rn_term *term, int side)
+{
+    const rn_term *inner = &c->terms[term->args[side]];
+    if (c->uses[term->args[side]] != 1)
+        return false;
+    switch (term->op) {
+    case RN_EXPR_ADD:
+        return inner->op == RN_EXPR_MUL && !c->absorbed[inner->args[0]] &&
+               !c->absorbed[inner->args[1]];
+    case RN_EXPR_MUL:
+        return inner->op == RN_EXPR_SIGMOID;
+    case RN_EXPR_MIN:
+        return side == 0 && inner->op == RN_EXPR_MAX && is_bound(&c->terms[inner->args[1]]) &&
+               is_bound(&c->terms[term->args[1]]);
+    default:
+        return false;
+    }
+}
+
+/* Finds a * b + c, a * sigmoid(b) and min(max(a, low), high), which are one instruction each. */
 static void find_pairs(compiler *c, int count)
 {
     for (int t = 0; t < count; t++)
@@ -159,15 +184,10 @@ static void find_pairs(compiler *c, int count)
             c->uses[c->terms[t].args[i]]++;
     for (int t = 0; t < count; t++) {
         const rn_term *term = &c->terms[t];
-        if (term->op != RN_EXPR_ADD && term->op != RN_EXPR_MIN)
+        if (rn_expr_arity(term->op) != 2)
             continue;
-        int side = term->op == RN_EXPR_ADD && c->terms[term->args[0]].op != RN_EXPR_MUL;
-        const rn_term *inner = &c->terms[term->args[side]];
-        bool pairs = term->op == RN_EXPR_ADD
-                         ? inner->op == RN_EXPR_MUL
-                         : inner->op == RN_EXPR_MAX && is_bound(&c->terms[inner->args[1]]) &&
-                               is_bound(&c->terms[term->args[1]]);
-        c->absorbed[term->args[side]] = pairs && c->uses[term->args[side]] == 1;
+        int side = !absorbs(c, term, 0);
+        c->absorbed[term->args[side]] = absorbs(c, term, side);
     }
 }
 

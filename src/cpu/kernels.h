@@ -75,6 +75,18 @@ typedef struct {
     rn_sink sink;
 } rn_depthwise_job;
 
+/* The same for a few pixels, whose windows are read where they lie. The sink has a row for each. */
+typedef struct {
+    const char *const *windows; /* the address of each one's first channel */
+    size_t window_count;
+    const ptrdiff_t *taps; /* bytes from there */
+    size_t tap_count, channels;
+    rn_type type; /* RN_F32, or bytes, whose sums go to the sink as int32 */
+    int32_t zero;
+    const float *weights; /* [blocks of channels][tap_count][RN_DEPTHWISE_CHANNELS] */
+    rn_sink sink;
+} rn_direct_depthwise_job;
+
 /* Winograd's F(m x m, 3 x 3), for m = 2 or 4, evaluates polynomials at 0, infinity and these
  * points with either sign. They lose about a quarter of the precision that 1 and 2 would. */
 #define RN_WINOGRAD_NEAR 0.625f
@@ -134,6 +146,7 @@ typedef void rn_lanewise(void *out, const rn_lanes *args, size_t count);
 enum {
     RN_LANE_CLAMP = RN_EXPR_OP_COUNT, /* min(max(a, b), c), where b and c are not NaN */
     RN_LANE_MUL_ADD,                  /* a * b + c, rounded twice */
+    RN_LANE_GATE,                     /* a * sigmoid(b) */
     RN_LANE_CONVERT,                  /* to the other kind of word, as RN_EXPR_CAST */
     RN_LANE_NARROW, /* floats round to float16; integers sign-extend all but their top b bits */
     RN_LANE_OP_COUNT
@@ -252,14 +265,16 @@ typedef struct {
 
 /* Pairs are indexed by whether the words are integers. An entry is NULL where it has no meaning or
  * no vector form. */
-typedef struct {
+typedef struct rn_cpu_kernels {
     const char *name;
+    const struct rn_cpu_kernels *narrower; /* with half the lanes, or NULL */
     int lanes, tile_rows, panel_columns;
     rn_type row_bytes; /* RN_I8 or RN_U8 */
 
     void (*gemm[RN_WORDS_KINDS])(const rn_gemm_job *job); /* there are pairs or bytes, or both */
     void (*thin_gemm)(const rn_gemm_job *job);            /* of floats, with panels of one column */
     void (*depthwise)(const rn_depthwise_job *job);
+    void (*direct_depthwise)(const rn_direct_depthwise_job *job);
     rn_winograd_input *winograd_input[2]; /* for m = 2 and 4 */
     void (*winograd_output[2])(const rn_winograd_tile *tile);
     void (*requantize)(const rn_requantize_job *job);

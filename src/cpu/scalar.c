@@ -25,9 +25,9 @@ static int32_t as_defined(rn_expr_op op, int32_t a, int32_t b)
     X(RN_EXPR_POW, powf(a, b))  \
     X(RN_EXPR_ATAN2, atan2f(a, b))
 
-#define FOR_EACH_INTEGER_OP(X)                    \
-    X(RN_EXPR_DIV, as_defined(RN_EXPR_DIV, a, b)) \
-    X(RN_EXPR_REM, as_defined(RN_EXPR_REM, a, b)) \
+#define FOR_EACH_INTEGER_OP(X)                                              \
+    X(RN_EXPR_DIV, b > 0 ? a / b : as_defined(RN_EXPR_DIV, a, b))           \
+    X(RN_EXPR_REM, a >= 0 && b > 0 ? a % b : as_defined(RN_EXPR_REM, a, b)) \
     X(RN_EXPR_POW, as_defined(RN_EXPR_POW, a, b))
 
 static const void *lane_at(rn_lanes lanes, size_t i)

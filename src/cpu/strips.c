@@ -145,6 +145,28 @@ static void choose_blocks(const rn_cpu_draft *d, product *p, const rn_strips *st
     p->block_columns = rn_max_i64(count, 1) * width;
 }
 
+/* The bytes of a dynamic-range model, if they have one zero point. Where there are always several
+ * rows, the time goes to arithmetic, and floats are faster. */
+static bool find_bytes(const rn_cpu_draft *d, int64_t rows, rn_strips *out)
+{
+    enum { MIN_BYTES = 1 << 15 };
+    const rn_value *weights = d->node->in[1];
+    bool transposed = ((const rn_matmul_attrs *)d->node->attrs)->transpose_b;
+    if ((rows > 1 && !d->draft->graph->varies) || rn_count(weights) < MIN_BYTES ||
+        !rn_strips_of_bytes(weights, transposed, strip_width(d->kernels), out) ||
+        out->columns < strip_width(d->kernels))
+        return false;
+    rn_value *zeros = weights->producer->in[2];
+    const void *numbers = rn_count(zeros) <= out->columns ? rn_draft_fold(d->draft, zeros) : NULL;
+    if (!numbers)
+        return false;
+    for (int64_t i = 1; i < rn_count(zeros); i++)
+        if (rn_load_int(zeros->type, numbers, i) != rn_load_int(zeros->type, numbers, 0))
+            return false;
+    out->zero += rn_load_int(zeros->type, numbers, 0);
+    return true;
+}
+
 /* Where a model never has few rows, or the matrix is small, halves are better widened once. */
 static bool find_strips(const rn_cpu_draft *d, int64_t rows, rn_strips *out)
 {
@@ -152,7 +174,8 @@ static bool find_strips(const rn_cpu_draft *d, int64_t rows, rn_strips *out)
     const rn_matmul_attrs *attrs = d->node->attrs;
     rn_value *weights = d->node->in[1];
     int64_t width = strip_width(d->kernels);
-    if (attrs->transpose_b && rn_strips_of_blocks(weights, width, out))
+    if ((attrs->transpose_b && rn_strips_of_blocks(weights, width, out)) ||
+        find_bytes(d, rows, out))
         return true;
     if (d->draft->settings->half && d->kernels->gemm[RN_WORDS_HALVES])
         return false; /* the general panels are 16-bit too, and multiply faster */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "ops/blocks.h"
+#include "ops/quantize.h"
 #include "ops/reshape.h"
 #include "ops/unpack.h"
 
@@ -42,9 +43,9 @@ static int stored_bits(rn_type code_type)
     return rn_type_bits(code_type) == 8 ? 8 : 4;
 }
 
-static rn_strip_part codes_of(rn_value *codes, int64_t width, int64_t padded_depth)
+static rn_strip_part codes_of(rn_value *codes, bool transposed, int64_t width, int64_t padded_depth)
 {
-    rn_strip_part part = part_of(codes, true, width);
+    rn_strip_part part = part_of(codes, transposed, width);
     part.type = RN_U32;
     part.code_type = codes->type;
     part.length = padded_depth * stored_bits(codes->type) / 32;
@@ -74,7 +75,7 @@ bool rn_strips_of_blocks(const rn_value *weights, int64_t width, rn_strips *out)
     *out = (rn_strips){.columns = rn_dim(codes, 0),
                        .depth = depth,
                        .type = stored_bits(codes->type) == 8 ? RN_U8 : RN_U4,
-                       .codes = codes_of(codes, width, padded_depth),
+                       .codes = codes_of(codes, true, width, padded_depth),
                        .scales = part_of(node->in[RN_BLOCKS_SCALES], true, width),
                        .zeros = part_of(node->in[RN_BLOCKS_ZEROS], true, width),
                        .zero = attrs->zero - rn_type_min(codes->type),
@@ -82,6 +83,39 @@ bool rn_strips_of_blocks(const rn_value *weights, int64_t width, rn_strips *out)
                        .block = block,
                        .padded_depth = padded_depth,
                        .allows_int8 = attrs->allows_int8};
+    return true;
+}
+
+bool rn_strips_of_bytes(const rn_value *weights, bool transposed, int64_t width, rn_strips *out)
+{
+    const rn_node *node = rn_made_by(weights, &rn_op_dequantize);
+    if (!node || !weights->constant || weights->shape.rank != 2 || weights->type != RN_F32 ||
+        (node->in[0]->type != RN_I8 && node->in[0]->type != RN_U8))
+        return false;
+    rn_value *codes = node->in[0], *scales = node->in[1];
+    const int64_t columns = rn_dim(codes, !transposed), depth = rn_dim(codes, transposed);
+    bool per_column = rn_count(scales) == columns && rn_count(scales) > 1 &&
+                      rn_dim(scales, -1) == (transposed ? 1 : columns);
+    if (!per_column && rn_count(scales) != 1)
+        return false;
+
+    const int64_t padded_depth = rn_round_up(depth, RN_STRIP_MAX_GROUP);
+    *out = (rn_strips){.columns = columns,
+                       .depth = depth,
+                       .type = RN_U8,
+                       .codes = codes_of(codes, transposed, width, padded_depth),
+                       .scales = {.source = unshaped(scales),
+                                  .type = RN_F32,
+                                  .strips = rn_ceil_div(columns, width),
+                                  .length = 1,
+                                  .columns = columns,
+                                  .width = width,
+                                  .count = 1,
+                                  .column_stride = per_column},
+                       .zero = -rn_type_min(codes->type),
+                       .group = RN_STRIP_MAX_GROUP,
+                       .block = padded_depth,
+                       .padded_depth = padded_depth};
     return true;
 }
 
@@ -143,13 +177,13 @@ static void pack_codes(const rn_strip_part *part, const uint8_t *source, int64_t
     }
     const uint32_t mask = (1u << rn_type_bits(part->code_type)) - 1;
     const int64_t quads_per_word = 8 / stored_bits(part->code_type);
-    source += column * count;
+    source += column * part->column_stride;
     for (int64_t k = 0; k < count; to += width) {
         uint32_t word = 0;
         for (int64_t quad = 0; quad < quads_per_word && k < count; quad++, k += 4) {
             uint32_t four = 0;
             for (int64_t j = 0; j < 4 && k + j < count; j++)
-                four |= ((source[k + j] ^ flip) & mask) << (8 * j);
+                four |= ((source[(k + j) * part->stride] ^ flip) & mask) << (8 * j);
             word |= four << (4 * quad);
         }
         *to = word;
@@ -182,6 +216,7 @@ void rn_strip_pack(const void *part, const void *source, void *strip, int64_t in
 
 void rn_strip_layout(const rn_strip_part *part, char name[RN_STRIP_LAYOUT_BYTES])
 {
-    snprintf(name, RN_STRIP_LAYOUT_BYTES, "strips %" PRId64 " %" PRId64 " %" PRId64 " %d %d",
-             part->width, part->count, part->stride, part->code_type, part->is_packed);
+    snprintf(name, RN_STRIP_LAYOUT_BYTES,
+             "strips %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d %d", part->width,
+             part->columns, part->count, part->stride, part->code_type, part->is_packed);
 }

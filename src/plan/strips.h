@@ -41,6 +41,10 @@ typedef struct {
 /* Whether `weights`, [columns, depth], are block-quantised constants that suit the layout. */
 bool rn_strips_of_blocks(const rn_value *weights, int64_t width, rn_strips *out);
 
+/* Whether `weights`, [depth, columns] or the transpose, are constant bytes that are dequantised
+ * with one scale or one a column. The caller then adds their zero point to `out->zero`. */
+bool rn_strips_of_bytes(const rn_value *weights, bool transposed, int64_t width, rn_strips *out);
+
 /* Whether `weights`, [depth, columns] or the transpose, are constants of a 16-bit float. */
 bool rn_strips_of_halves(rn_value *weights, bool transposed, int64_t width, rn_strips *out);
 

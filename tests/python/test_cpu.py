@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from suite import CASES, compare
 from suite.elementwise import drawn_from
-from suite.graph import Graph
+from suite.graph import Graph, random_array
 
 import runnel
 
@@ -42,6 +42,33 @@ def inverted_residual(g):
 def long_depthwise(g):
     x = g.input([1, 40, g.integer(900, 3000)])
     return any_epilogue(g, conv(g, x, 40, 20, 40, dilations=[g.pick(1, 16)], pads=[300, 0]))
+
+
+def stream_of_depthwise(g):
+    """Many lanes of a few frames, as a row or as a column."""
+    channels, size, dilation = g.pick(40, 500), g.integer(2, 9), g.pick(1, 3)
+    frames = (size - 1) * dilation + g.integer(1, 4)
+    shape = g.pick(lambda x: [x], lambda x: [x, 1], lambda x: [1, x])
+    x = g.input([g.pick(1, 37), channels, *shape(frames)])
+    weights = g.factor([channels, 1, *shape(size)], "float32", size, constant=1)
+    return any_epilogue(g, g.Conv(x, weights, group=channels, dilations=shape(dilation)))
+
+
+def few_channels(g):
+    x = g.input([1, g.pick(3, 4), g.integer(20, 40), g.integer(20, 40)])
+    channels = g.integer(5, 8)
+    narrow = g.Relu(conv(g, conv(g, x, channels, 3), channels, 1))
+    return any_epilogue(g, conv(g, narrow, channels, 3, channels))
+
+
+def dynamic_range_vector(g):
+    depth, columns, dtype = g.integer(200, 300), g.integer(170, 300), g.pick("int8", "uint8")
+    flipped, shape = g.integer(0, 1), g.pick((), (columns,))
+    scales = random_array(g.rng, shape, "float32", 5e-4, 1e-3)
+    codes = g.weights([columns, depth] if flipped else [depth, columns], dtype)
+    zeros = np.full(shape, g.integer(0, 127), dtype)
+    weights = g.DequantizeLinear(codes, scales, zeros, axis=1 - flipped)
+    return g.Relu(g.Gemm(g.input([1, depth]), weights, transB=flipped))
 
 
 def many_tiles(g):
@@ -117,6 +144,9 @@ KERNELS = {
     volume_pool: "fold windows",
     inverted_residual: "gemm into depthwise",
     long_depthwise: "depthwise",
+    stream_of_depthwise: "depthwise in place",
+    few_channels: "gemm into depthwise",
+    dynamic_range_vector: "packed_matvec",
     many_tiles: "winograd 4x4",
     few_tiles: "winograd",
     deep_product: "gemm",

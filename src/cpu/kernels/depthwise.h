@@ -2,6 +2,7 @@
 #ifndef RN_CPU_KERNELS_DEPTHWISE_H
 #define RN_CPU_KERNELS_DEPTHWISE_H
 
+#include "cpu/kernels/move.h"
 #include "cpu/kernels/sink.h"
 
 enum { PIXEL = RN_DEPTHWISE_CHANNELS, MAX_FIXED_SIZE = 7 };
@@ -117,6 +118,61 @@ static void depthwise(const rn_depthwise_job *job)
                 set->last(job, y, x), x += SHORT_STRIP;
         }
     }
+}
+
+INLINE vf load_channels(const char *from, size_t width, rn_type type, int32_t zero)
+{
+    if (type == RN_F32)
+        return (vf)vi_load_some(from, width);
+    char bytes[LANES] = {0};
+    if (width < LANES)
+        copy_few(bytes, from, width, 1);
+    return vi_to_float(vi_load_narrow(width < LANES ? bytes : from, type) - zero);
+}
+
+/* Takes one block of channels, or less than a block one vector at a time. */
+INLINE void convolve_window(const rn_direct_depthwise_job *job, size_t row, size_t channel,
+                            int vectors, size_t width, rn_type type)
+{
+    vi sums[PIXEL / LANES];
+    tile t = {sums, 1, vectors, row, channel, type != RN_F32};
+    clear_tile(t);
+    const char *window = job->windows[row] + channel * size_of(type);
+    const float *weights =
+        job->weights + channel / PIXEL * PIXEL * job->tap_count + channel % PIXEL;
+    for (size_t k = 0; k < job->tap_count; k++, weights += PIXEL) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            const char *from = window + job->taps[k] + v * LANES * size_of(type);
+            sums[v] = (vi)vf_dot(load_channels(from, width, type, job->zero),
+                                 vf_load(weights + v * LANES), (vf)sums[v]);
+        }
+    }
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        sums[v] = t.integer ? __builtin_convertvector((vf)sums[v], vi) : sums[v];
+    sink_tile(&job->sink, t, 1, job->channels - channel);
+}
+
+INLINE void convolve_windows(const rn_direct_depthwise_job *job, rn_type type)
+{
+    for (size_t row = 0; row < job->window_count; row++) {
+        size_t channel = 0;
+        for (; FAVOUR_SPEED && channel + PIXEL <= job->channels; channel += PIXEL)
+            convolve_window(job, row, channel, PIXEL / LANES, LANES, type);
+        for (; channel < job->channels; channel += LANES)
+            convolve_window(job, row, channel, 1, job->channels - channel, type);
+    }
+}
+
+static void direct_depthwise(const rn_direct_depthwise_job *job)
+{
+    if (job->type == RN_F32)
+        convolve_windows(job, RN_F32);
+    else if (job->type == RN_I8)
+        convolve_windows(job, RN_I8);
+    else
+        convolve_windows(job, RN_U8);
 }
 
 #endif

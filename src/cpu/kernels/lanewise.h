@@ -59,6 +59,7 @@ INLINE vi vi_shift_right(vi x, vi count)
     X(RN_EXPR_SELECT, 3, vf_select((vi)a == 0, c, b))         \
     X(RN_LANE_CLAMP, 3, vf_clamp(a, b, c))                    \
     X(RN_LANE_MUL_ADD, 3, (a * b + c))                        \
+    X(RN_LANE_GATE, 2, vf_gate(a, b))                         \
     X(RN_LANE_CONVERT, 1, vf_to_int(a))                       \
     X(RN_LANE_NARROW, 1, vf_round_to_half(a))
 
@@ -81,7 +82,6 @@ INLINE vi vi_shift_right(vi x, vi count)
     X(RN_EXPR_LT, 2, -(a < b))                     \
     X(RN_EXPR_LE, 2, -(a <= b))                    \
     X(RN_EXPR_SELECT, 3, vi_select(a == 0, c, b))  \
-    X(RN_EXPR_RESCALE, 3, vi_rescale(a, b, c))     \
     X(RN_LANE_CLAMP, 3, vi_min(vi_max(a, b), c))   \
     X(RN_LANE_MUL_ADD, 3, ((vu)a * (vu)b + (vu)c)) \
     X(RN_LANE_CONVERT, 1, vi_to_float(a))          \
@@ -127,5 +127,22 @@ INLINE void next_group(rn_lanes *lanes)
 
 FOR_EACH_FLOAT_OP(DEFINE_FLOAT_OP)
 FOR_EACH_INTEGER_OP(DEFINE_INTEGER_OP)
+DEFINE_LANEWISE(rescale_each, vi, 3, vi_rescale(a, b, c))
+
+/* Half of the work depends only on the factor, which is mostly one for all. */
+static void rescale(void *out, const rn_lanes *args, size_t count)
+{
+    if (!FAVOUR_SPEED || args[0].step == 0 || args[1].step != 0 || args[2].step != 0) {
+        rescale_each(out, args, count);
+        return;
+    }
+    const rn_lanes in = args[0];
+    for (size_t i = 0; i < RN_GROUP * RN_WORD; i += sizeof(vi)) {
+        const vi multiplier = load_lanes(args[1], i), shift = load_lanes(args[2], i);
+        for (size_t done = 0; done < count; done += RN_GROUP)
+            vi_store((char *)out + done * RN_WORD + i,
+                     vi_rescale(load_lanes(in, done * RN_WORD + i), multiplier, shift));
+    }
+}
 
 #endif

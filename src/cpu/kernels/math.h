@@ -79,10 +79,17 @@ INLINE vf vf_expm1(vf x)
     return vf_select(x > one_is_lost, vf_exp(x), near);
 }
 
+/* factor * sigmoid(x). The exponential becomes infinite about where the sigmoid underflows. */
+INLINE vf vf_gate(vf factor, vf x)
+{
+    vi n;
+    vf fraction = split_exp(vf_clamp(-x, vf_splat(EXP_UNDERFLOW), vf_splat(89)), &n);
+    return factor / vf_fma(fraction + 1, power_of_two(n), vf_splat(1));
+}
+
 INLINE vf vf_sigmoid(vf x)
 {
-    vf e = vf_exp_falling(-vf_abs(x));
-    return vf_select(x < 0, e, vf_splat(1)) / (e + 1);
+    return vf_gate(vf_splat(1), x);
 }
 
 INLINE vf vf_tanh(vf x)

@@ -107,9 +107,46 @@ INLINE void transpose_square(const rn_move_job *job, ptrdiff_t row, ptrdiff_t co
         vi_store(to + i * to_pitch, square[i]);
 }
 
+/* Alternates two elements of each of two vectors of four, from element `i` on. */
+#ifdef __clang__
+#define ZIP(a, b, i) __builtin_shufflevector(a, b, i, (i) + 4, (i) + 1, (i) + 5)
+#else
+#define ZIP(a, b, i) __builtin_shuffle(a, b, (quad){i, (i) + 4, (i) + 1, (i) + 5})
+#endif
+
+/* Interleaves three or four planes into dense pixels, as an image's colours are, and returns how
+ * many pixels it did. With three, each store spills a word that a later one overwrites. */
+static size_t interleave_planes(rn_move_job job)
+{
+    typedef int32_t quad __attribute__((vector_size(4 * RN_WORD)));
+    size_t pixel = 0;
+    for (; pixel + 4 < job.columns; pixel += 4) {
+        quad planes[4];
+        UNROLLED
+        for (size_t i = 0; i < 4; i++)
+            memcpy(&planes[i],
+                   (const int32_t *)job.from + (ptrdiff_t)least(i, job.rows - 1) * job.from_pitch +
+                       pixel,
+                   sizeof(quad));
+        const quad a = planes[0], b = planes[1], c = planes[2], d = planes[3];
+        const quad pairs[4] = {ZIP(a, c, 0), ZIP(b, d, 0), ZIP(a, c, 2), ZIP(b, d, 2)};
+        const quad pixels[4] = {ZIP(pairs[0], pairs[1], 0), ZIP(pairs[0], pairs[1], 2),
+                                ZIP(pairs[2], pairs[3], 0), ZIP(pairs[2], pairs[3], 2)};
+        UNROLLED
+        for (size_t i = 0; i < 4; i++)
+            memcpy((int32_t *)job.to + (pixel + i) * job.rows, &pixels[i], sizeof(quad));
+    }
+    return pixel;
+}
+
 /* Copies words one by one, with the longer side in the inner loop. */
 static void transpose_thin(rn_move_job job)
 {
+    if ((job.rows == 3 || job.rows == 4) && job.to_pitch == (ptrdiff_t)job.rows) {
+        size_t done = interleave_planes(job);
+        job.to = (int32_t *)job.to + done * job.rows, job.from = (const int32_t *)job.from + done;
+        job.columns -= done;
+    }
     bool tall = job.rows > job.columns;
     ptrdiff_t from_step = tall ? job.from_pitch : 1, to_step = tall ? 1 : job.to_pitch;
     ptrdiff_t lines = tall ? job.columns : job.rows, length = tall ? job.rows : job.columns;

@@ -14,6 +14,9 @@
 
 const rn_cpu_kernels ISA_TABLE = {
     .name = ISA_NAME,
+#ifdef NARROWER_TABLE
+    .narrower = &NARROWER_TABLE,
+#endif
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .panel_columns = PANEL_COLUMNS,
@@ -25,6 +28,7 @@ const rn_cpu_kernels ISA_TABLE = {
 #endif
     .thin_gemm = thin_gemm,
     .depthwise = depthwise,
+    .direct_depthwise = direct_depthwise,
     .winograd_input = {winograd_input_2, winograd_input_4},
     .winograd_output = {winograd_output_2, winograd_output_4},
     .requantize = requantize,
@@ -36,7 +40,8 @@ const rn_cpu_kernels ISA_TABLE = {
                 [RN_U8][RN_I8] = convert_bytes,
                 FOR_EACH_CONVERSION(CONVERSION_ENTRY)},
     .transpose = transpose,
-    .lanewise = {{FOR_EACH_FLOAT_OP(FLOAT_OP_ENTRY)}, {FOR_EACH_INTEGER_OP(INTEGER_OP_ENTRY)}},
+    .lanewise = {{FOR_EACH_FLOAT_OP(FLOAT_OP_ENTRY)},
+                 {[RN_EXPR_RESCALE] = rescale, FOR_EACH_INTEGER_OP(INTEGER_OP_ENTRY)}},
     .fold_columns = {{float_sum_columns, float_min_columns, float_max_columns},
                      {integer_sum_columns, integer_min_columns, integer_max_columns}},
     .fold_row = {{float_sum_row, float_min_row, float_max_row},

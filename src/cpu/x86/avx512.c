@@ -5,6 +5,7 @@
 
 #define ISA_NAME "avx512"
 #define ISA_TABLE rn_avx512_kernels
+#define NARROWER_TABLE rn_avx2_kernels
 #define LANES 16
 #define TILE_ROWS 8 /* each row takes an address register, and those run out before vectors do */
 #define PANEL_VECTORS 2

@@ -103,6 +103,8 @@ static word expected(int op, rn_type type, word a, word b, word c)
         return evaluate(RN_EXPR_MIN, type, evaluate(RN_EXPR_MAX, type, a, b, b), c, c);
     case RN_LANE_MUL_ADD:
         return evaluate(RN_EXPR_ADD, type, evaluate(RN_EXPR_MUL, type, a, b, b), c, c);
+    case RN_LANE_GATE:
+        return evaluate(RN_EXPR_MUL, type, a, evaluate(RN_EXPR_SIGMOID, type, b, b, b), c);
     case RN_LANE_CONVERT:
         return cast(a, type, type == RN_F32 ? RN_I32 : RN_F32);
     case RN_LANE_NARROW:
@@ -119,6 +121,8 @@ static word random_argument(int op, bool integer, int position)
     word x = random_word(integer);
     if (op == RN_EXPR_SELECT && position == 0)
         return (word){.integer = (int32_t)random_size(0, 1)};
+    if (op == RN_LANE_GATE && position == 0) /* a large one would magnify the sigmoid's underflow */
+        return (word){(float)random_size(0, 2000) / 500 - 2};
     if (op == RN_LANE_NARROW && position == 1)
         return (word){.integer = 8 * (int32_t)random_size(2, 3)};
     return op == RN_LANE_CLAMP && position > 0 && !integer && isnan(x.real) ? (word){0} : x;
@@ -129,7 +133,7 @@ static void check_lanewise(rn_lanewise *kernel, int op, bool integer, size_t cou
 {
     rn_lanes args[3];
     for (int k = 0; k < 3; k++) {
-        size_t step = count == RN_GROUP || random_size(0, 7) ? RN_GROUP * RN_WORD : 0;
+        size_t step = count == RN_GROUP || random_size(0, 2) ? RN_GROUP * RN_WORD : 0;
         word *words = blank(step ? count : RN_GROUP, RN_WORD);
         for (size_t i = 0; i < (step ? count : RN_GROUP); i++)
             words[i] = random_argument(op, integer, k);
@@ -138,7 +142,7 @@ static void check_lanewise(rn_lanewise *kernel, int op, bool integer, size_t cou
     word *out = blank(count, RN_WORD);
     kernel(out, args, count - random_size(0, RN_GROUP - 1));
 
-    bool approximate = op >= RN_EXPR_EXP && op <= RN_EXPR_SIGMOID;
+    bool approximate = (op >= RN_EXPR_EXP && op <= RN_EXPR_SIGMOID) || op == RN_LANE_GATE;
     bool gives_integer =
         rn_expr_is_comparison((rn_expr_op)op) || integer != (op == RN_LANE_CONVERT);
     for (size_t i = 0; i < count; i++) {

@@ -174,6 +174,36 @@ KERNEL_TEST(depthwise, 8 * 2 * 23)
     expect_blank_gaps(job.sink.out, pixels, job.channels, job.sink.pitch, RN_WORD);
 }
 
+KERNEL_TEST(direct_depthwise, 3 * 70)
+{
+    enum { PIXEL = RN_DEPTHWISE_CHANNELS, MAX_WINDOWS = 3, MAX_TAPS = 5 };
+    const char *windows[MAX_WINDOWS];
+    ptrdiff_t taps[MAX_TAPS];
+    const rn_type type = (const rn_type[]){RN_F32, RN_I8, RN_U8}[round % 3];
+    const bool integer = type != RN_F32;
+    rn_direct_depthwise_job job = {
+        windows, random_size(1, MAX_WINDOWS), taps, random_size(1, MAX_TAPS), 1 + round / 3, type};
+    job.zero = integer ? (int32_t)random_size(0, INT8_MAX) : 0;
+    size_t count = job.tap_count * job.channels;
+    for (size_t i = 0; i < job.window_count; i++)
+        windows[i] = integer ? guarded_bytes(count, 1) : guarded_floats(count, -1, 1);
+    for (size_t t = 0; t < job.tap_count; t++)
+        taps[t] = (job.tap_count - 1 - t) * job.channels * rn_type_size(type);
+    job.weights = random_pixels(rn_ceil_div(job.channels, PIXEL) * job.tap_count, integer);
+    job.sink = random_sink(job.window_count, job.channels, integer);
+    kernels->direct_depthwise(&job);
+
+    for (size_t i = 0; i < job.window_count * job.channels; i++) {
+        size_t row = i / job.channels, c = i % job.channels;
+        double sum = 0;
+        for (size_t t = 0; t < job.tap_count; t++)
+            sum += (rn_load_float(type, windows[row] + taps[t], c) - job.zero) *
+                   job.weights[(c / PIXEL * job.tap_count + t) * PIXEL + c % PIXEL];
+        expect_sum(&job.sink, row, c, sum, integer);
+    }
+    expect_blank_gaps(job.sink.out, job.window_count, job.channels, job.sink.pitch, RN_WORD);
+}
+
 /* What tap t contributes to the weight of point j. */
 static double winograd_factor(int points, int j, int t)
 {
@@ -408,13 +438,11 @@ KERNEL_TEST(strip_expand, 4 * 20)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm),
-                                       cmocka_unit_test(thin_gemm),
-                                       cmocka_unit_test(depthwise),
-                                       cmocka_unit_test(winograd),
-                                       cmocka_unit_test(requantize),
-                                       cmocka_unit_test(strip_product),
-                                       cmocka_unit_test(strip_product_at_its_limits),
-                                       cmocka_unit_test(strip_expand)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gemm),          cmocka_unit_test(thin_gemm),
+        cmocka_unit_test(depthwise),     cmocka_unit_test(direct_depthwise),
+        cmocka_unit_test(winograd),      cmocka_unit_test(requantize),
+        cmocka_unit_test(strip_product), cmocka_unit_test(strip_product_at_its_limits),
+        cmocka_unit_test(strip_expand)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

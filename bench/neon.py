@@ -1,0 +1,100 @@
+"""Checks the inner loops of the NEON kernels with llvm-mca's models of Arm processors.
+
+    python bench/neon.py [--compiler COMMAND] [--show FUNCTION]
+
+These are estimates from a model of the pipeline, with all data in L1, and not timings. A loop's
+share is the cycles that its multiplications alone would take, over the cycles of the whole loop.
+The exit status is 1 if a loop keeps a vector on the stack, or if its share misses the target.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FLAGS = ["-std=c11", "-O2", "-DNDEBUG", "-ffp-contract=off", f"-I{ROOT}/src", f"-I{ROOT}/include"]
+GCC_FLAGS = ["-fno-schedule-insns"]  # as in src/cpu/build.cmake
+ITERATIONS = 100
+
+OLD, NEW = ("cortex-a53", "cortex-a72"), ("cortex-a55", "cortex-a76")
+IN_ORDER = ("cortex-a53", "cortex-a55")
+
+# What a loop does, its function, the processors that run it, and its least share on those that run
+# in order and on the others. A depthwise loop loads more than twice as much for each product.
+LOOPS = [
+    ("floats", "multiply_FLOAT_6", OLD + NEW, 0.65, 0.9),
+    ("int16 pairs", "multiply_PAIRS_6", OLD, 0.65, 0.8),
+    ("bytes", "multiply_BYTES_6", NEW, 0.65, 0.9),
+    ("halves", "multiply_HALVES_6", NEW, 0.5, 0.75),
+    ("depthwise 3x3", "even_strip_3_1", OLD + NEW, 0.5, 0.75),
+    ("depthwise 5x5", "even_strip_5_1", OLD + NEW, 0.5, 0.75),
+]
+
+MULTIPLICATION = re.compile(r"(fmla|sdot|smlal2?)\s")
+VECTOR_ON_STACK = re.compile(r"(ld|st)\w+\s+q\d+.*\[sp")
+
+
+def compile_kernels(compiler: list[str]) -> str:
+    flags = FLAGS + ([] if "clang" in compiler[0] else GCC_FLAGS)
+    source = ROOT / "src" / "cpu" / "arm" / "neon.c"
+    return subprocess.check_output([*compiler, *flags, "-S", "-o-", str(source)], text=True)
+
+
+def multiplications(lines: list[str]) -> list[str]:
+    return [line for line in lines if MULTIPLICATION.match(line)]
+
+
+def busiest_loop(assembly: str, function: str) -> list[str]:
+    """Of the function's loops without inner branches, the one that multiplies most."""
+    body = assembly.split(f"\n{function}:")[1].split(".size")[0]
+    loops, label = [], ""
+    lines: list[str] = []
+    for line in (line.split("//")[0].strip() for line in body.splitlines()):
+        if line.endswith(":"):
+            label, lines = line[:-1], []
+        elif line.split()[-1:] == [label]:
+            loops.append(list(lines))
+        elif line and line[0] not in ".#":
+            lines.append(line)
+    return max(loops, key=lambda loop: len(multiplications(loop)))
+
+
+def cycles(lines: list[str], processor: str) -> float:
+    command = ["llvm-mca", "-mtriple=aarch64", f"-mcpu={processor}", f"-iterations={ITERATIONS}"]
+    report = subprocess.check_output(command, input="\n".join(lines), text=True)
+    return int(report.split("Total Cycles:")[1].split()[0]) / ITERATIONS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Check the NEON inner loops with llvm-mca.")
+    parser.add_argument("--compiler", default="aarch64-linux-gnu-gcc")
+    parser.add_argument("--show", metavar="FUNCTION", help="print this one's loop")
+    arguments = parser.parse_args()
+    assembly = compile_kernels(shlex.split(arguments.compiler))
+    if arguments.show:
+        print("\n".join(busiest_loop(assembly, arguments.show)))
+
+    print(f"{'loop':16}{'model':12}{'products':>9}{'others':>8}{'cycles':>8}{'share':>7}  target")
+    failed = False
+    for name, function, processors, in_order_target, target in LOOPS:
+        loop = busiest_loop(assembly, function)
+        products = multiplications(loop)
+        for processor in processors:
+            whole = cycles(loop, processor)
+            share = cycles(products, processor) / whole
+            least = in_order_target if processor in IN_ORDER else target
+            spills = any(map(VECTOR_ON_STACK.match, loop))
+            problem = "SPILLS" if spills else "MISSED" if share < least else ""
+            counts = f"{len(products):9}{len(loop) - len(products):8}{whole:8.0f}"
+            print(f"{name:16}{processor:12}{counts}{share:7.2f}{least:8.2f}  {problem}".rstrip())
+            failed |= bool(problem)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
