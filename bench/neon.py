@@ -4,7 +4,9 @@
 
 These are estimates from a model of the pipeline, with all data in L1, and not timings. A loop's
 share is the cycles that its multiplications alone would take, over the cycles of the whole loop.
-The exit status is 1 if a loop keeps a vector on the stack, or if its share misses the target.
+The exit status is 1 if a loop keeps a vector on the stack, or if its share is under 0.9 on a
+processor that runs out of order. The models of the others make each load wait for the products
+before it, so their shares only serve to compare two versions of a loop.
 """
 
 from __future__ import annotations
@@ -23,18 +25,19 @@ ITERATIONS = 100
 
 OLD, NEW = ("cortex-a53", "cortex-a72"), ("cortex-a55", "cortex-a76")
 IN_ORDER = ("cortex-a53", "cortex-a55")
+MIN_SHARE = 0.9
 
-# What a loop does, its function, the processors that run it, and its least share on those that run
-# in order and on the others. A depthwise loop loads more than twice as much for each product.
+# What a loop does, its function, and the processors that run it.
 LOOPS = [
-    ("floats", "multiply_FLOAT_6", OLD + NEW, 0.65, 0.9),
-    ("int16 pairs", "multiply_PAIRS_6", OLD, 0.65, 0.8),
-    ("bytes", "multiply_BYTES_6", NEW, 0.65, 0.9),
-    ("halves", "multiply_HALVES_6", NEW, 0.5, 0.75),
-    ("depthwise 3x3", "even_strip_3_1", OLD + NEW, 0.5, 0.75),
-    ("depthwise 5x5", "even_strip_5_1", OLD + NEW, 0.5, 0.75),
+    ("floats", "multiply_FLOAT_6", OLD + NEW),
+    ("int16 pairs", "multiply_PAIRS_6", OLD),
+    ("bytes", "multiply_BYTES_6", NEW),
+    ("halves", "multiply_HALVES_6", NEW),
+    ("depthwise 3x3", "even_strip_3_1", OLD + NEW),
+    ("depthwise 5x5", "even_strip_5_1", OLD + NEW),
 ]
 
+BRANCH = re.compile(r"(b\.?\w{0,2}|[ct]bn?z)\s.*\.L")
 MULTIPLICATION = re.compile(r"(fmla|sdot|smlal2?)\s")
 VECTOR_ON_STACK = re.compile(r"(ld|st)\w+\s+q\d+.*\[sp")
 
@@ -50,18 +53,15 @@ def multiplications(lines: list[str]) -> list[str]:
 
 
 def busiest_loop(assembly: str, function: str) -> list[str]:
-    """Of the function's loops without inner branches, the one that multiplies most."""
+    """The function's longest run of multiplications without a branch, which is its inner loop."""
     body = assembly.split(f"\n{function}:")[1].split(".size")[0]
-    loops, label = [], ""
-    lines: list[str] = []
+    blocks: list[list[str]] = [[]]
     for line in (line.split("//")[0].strip() for line in body.splitlines()):
-        if line.endswith(":"):
-            label, lines = line[:-1], []
-        elif line.split()[-1:] == [label]:
-            loops.append(list(lines))
+        if line.endswith(":") or BRANCH.match(line):
+            blocks.append([])
         elif line and line[0] not in ".#":
-            lines.append(line)
-    return max(loops, key=lambda loop: len(multiplications(loop)))
+            blocks[-1].append(line)
+    return max(blocks, key=lambda block: len(multiplications(block)))
 
 
 def cycles(lines: list[str], processor: str) -> float:
@@ -79,19 +79,19 @@ def main() -> int:
     if arguments.show:
         print("\n".join(busiest_loop(assembly, arguments.show)))
 
-    print(f"{'loop':16}{'model':12}{'products':>9}{'others':>8}{'cycles':>8}{'share':>7}  target")
+    print(f"{'loop':16}{'model':12}{'products':>9}{'others':>8}{'cycles':>8}{'share':>7}")
     failed = False
-    for name, function, processors, in_order_target, target in LOOPS:
+    for name, function, processors in LOOPS:
         loop = busiest_loop(assembly, function)
         products = multiplications(loop)
         for processor in processors:
             whole = cycles(loop, processor)
             share = cycles(products, processor) / whole
-            least = in_order_target if processor in IN_ORDER else target
+            least = 0 if processor in IN_ORDER else MIN_SHARE
             spills = any(map(VECTOR_ON_STACK.match, loop))
             problem = "SPILLS" if spills else "MISSED" if share < least else ""
             counts = f"{len(products):9}{len(loop) - len(products):8}{whole:8.0f}"
-            print(f"{name:16}{processor:12}{counts}{share:7.2f}{least:8.2f}  {problem}".rstrip())
+            print(f"{name:16}{processor:12}{counts}{share:7.2f}  {problem}".rstrip())
             failed |= bool(problem)
     return int(failed)
 

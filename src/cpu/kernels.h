@@ -36,6 +36,12 @@ typedef enum {
 } rn_words;
 #define RN_HALF_STEPS 32
 
+/* Where a row of a panel keeps a column's first or second half: eight columns fill a vector. */
+static inline int64_t rn_half_position(int64_t column, int64_t second)
+{
+    return column / 8 * 16 + second * 8 + column % 8;
+}
+
 static inline bool rn_words_are_integers(rn_words words)
 {
     return words == RN_WORDS_PAIRS || words == RN_WORDS_BYTES;

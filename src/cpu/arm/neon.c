@@ -1,7 +1,7 @@
 /* neon.c: the kernels for 64-bit Arm.
  *
- * Instructions of Armv8.2 appear only as assembly, so the compiler never uses them of its own
- * accord, and the rest runs on any processor. */
+ * Instructions of Armv8.2 appear only as assembly, in functions that only later processors call,
+ * so the rest runs on any. */
 #include "cpu/kernels.h"
 
 #ifdef __aarch64__
@@ -12,15 +12,18 @@
 #define TILE_ROWS 6 /* 24 sums and 4 weights leave four of 32 registers */
 #define PANEL_VECTORS 4
 #define FAVOUR_SPEED 1
-#define MULTIPLIES_HALVES
+#define MULTIPLIES_BY_LANE
 
 #include <arm_neon.h>
 
 #include "cpu/kernels/vector.h"
 
-/* Makes the assembler accept them. */
+/* GCC's assembler accepts them after a directive, and Clang's in functions that are marked. */
 #if defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
 #define LATER_INSTRUCTIONS ""
+#elif defined(__clang__)
+#define LATER_INSTRUCTIONS ""
+#define MARKS_LATER_FUNCTIONS
 #else
 #define LATER_INSTRUCTIONS ".arch armv8.4-a+dotprod+fp16\n\t"
 #endif
@@ -107,10 +110,6 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
         __asm__(LATER_INSTRUCTIONS "sdot %0.4s, %1.16b, %2.4b[0]"
                 : "+w"(sum)
                 : "w"(lanes), "w"(in_lane));
-    else if (words == RN_WORDS_HALVES)
-        __asm__(LATER_INSTRUCTIONS "fmla %0.8h, %1.8h, %2.8h"
-                : "+w"(sum)
-                : "w"(lanes), "w"(vi_splat(word)));
     else if (words == RN_WORDS_PAIRS)
         __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
                 : "+&w"(sum)
@@ -138,10 +137,38 @@ INLINE vi vi_total_nibble_dots(vi dots, bool sdot)
     return sdot ? dots : (vi)vpaddlq_s16((int16x8_t)dots);
 }
 
-INLINE vf vf_add_halves(vi pairs)
+/* The element's number is part of the instruction. */
+#define BY_ELEMENT(number, instruction, constraint) \
+    if (element == (number))                        \
+    __asm__(instruction "[" #number "]" : "+w"(sum) : "w"(lanes), constraint(row))
+#define BY_FOUR_ELEMENTS(...)   \
+    BY_ELEMENT(0, __VA_ARGS__); \
+    BY_ELEMENT(1, __VA_ARGS__); \
+    BY_ELEMENT(2, __VA_ARGS__); \
+    BY_ELEMENT(3, __VA_ARGS__)
+#define BY_EIGHT_ELEMENTS(...)     \
+    BY_FOUR_ELEMENTS(__VA_ARGS__); \
+    BY_ELEMENT(4, __VA_ARGS__);    \
+    BY_ELEMENT(5, __VA_ARGS__);    \
+    BY_ELEMENT(6, __VA_ARGS__);    \
+    BY_ELEMENT(7, __VA_ARGS__)
+
+INLINE vi vi_add_element_products(vi sum, vi row, int element, vi lanes, rn_words words)
 {
-    return vpaddq_f32(vcvt_f32_f16(vget_low_f16((float16x8_t)pairs)),
-                      vcvt_high_f32_f16((float16x8_t)pairs));
+    if (words == RN_WORDS_FLOAT) {
+        BY_FOUR_ELEMENTS("fmla %0.4s, %1.4s, %2.s", "w");
+    } else if (words == RN_WORDS_BYTES) {
+        BY_FOUR_ELEMENTS(LATER_INSTRUCTIONS "sdot %0.4s, %1.16b, %2.4b", "w");
+    } else {
+        BY_EIGHT_ELEMENTS(LATER_INSTRUCTIONS "fmla %0.8h, %1.8h, %2.h", "x");
+    }
+    return sum;
+}
+
+INLINE vf vf_widen_halves(vi halves, bool upper)
+{
+    return upper ? vcvt_high_f32_f16((float16x8_t)halves)
+                 : vcvt_f32_f16(vget_low_f16((float16x8_t)halves));
 }
 
 INLINE vi vi_mul_q31(vi a, vi b)
@@ -216,8 +243,14 @@ INLINE void vi_transpose(vi rows[LANES])
 
 #include "cpu/kernels/table.h"
 
+#ifdef MARKS_LATER_FUNCTIONS
+#pragma clang attribute push(__attribute__((target("dotprod,fullfp16"))), apply_to = function)
+#endif
 DEFINE_GEMM(BYTES)
 DEFINE_GEMM(HALVES)
+#ifdef MARKS_LATER_FUNCTIONS
+#pragma clang attribute pop
+#endif
 STRIP_MULTIPLIERS(u4_dots, RN_U4, ROWS_FOR_DOTS)
 STRIP_MULTIPLIERS(u8_dots, RN_U8, ROWS_FOR_DOTS)
 

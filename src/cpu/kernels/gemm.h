@@ -63,18 +63,59 @@ INLINE void start_bytes(tile t, const char *b, size_t next_panel, const int32_t 
         t.sums[i] = (vi)((vu)t.sums[i] - (vu)vi_splat(row_terms[t.row + i / t.vectors]));
 }
 
+#ifdef MULTIPLIES_BY_LANE
+/* Takes `count` words of each row, which lie in one vector. That leaves registers for only two
+ * vectors of weights at a time. */
+INLINE void multiply_by_lanes(tile t, const vi *rows, int count, const char *b, size_t next_panel,
+                              rn_words words)
+{
+    UNROLLED
+    for (int k = 0; k < count; k++, b += PANEL_STEP) {
+        UNROLLED
+        for (int v = 0; v < t.vectors; v += 2) {
+            const vi weights[] = {load_weights(b, next_panel, v),
+                                  load_weights(b, next_panel, v + 1)};
+            UNROLLED
+            for (int i = 0; i < 2 * t.rows; i++) {
+                int second = i / t.rows, r = i % t.rows;
+                vi *sum = &t.sums[r * t.vectors + v + second];
+                *sum = vi_add_element_products(*sum, rows[r],
+                                               words == RN_WORDS_HALVES ? 2 * k + second : k,
+                                               weights[second], words);
+            }
+        }
+    }
+}
+
+/* Takes one word of each row, or a vector of them. False for words that go one at a time. */
+INLINE bool multiply_lanes(tile t, const char *const *a, ptrdiff_t offset, int count, const char *b,
+                           size_t next_panel, rn_words words)
+{
+    if (words == RN_WORDS_PAIRS)
+        return false;
+    vi rows[TILE_ROWS];
+    UNROLLED
+    for (int r = 0; r < t.rows; r++)
+        rows[r] = count == 1 ? vi_load_splat(a[r] + offset) : vi_load(a[r] + offset);
+    multiply_by_lanes(t, rows, count, b, next_panel, words);
+    return true;
+}
+
 /* Moves sums of halves into floats, before they lose their precision. The registers are full, so
- * the floats are in memory. */
+ * the floats are in memory. Two vectors hold the two sums of the same eight columns. */
 INLINE void carry_halves(tile t, float *totals)
 {
-#ifdef MULTIPLIES_HALVES
     UNROLLED
-    for (int i = 0; i < t.rows * t.vectors; i++)
-        vf_store(totals + i * LANES, vf_load(totals + i * LANES) + vf_add_halves(t.sums[i]));
-#endif
+    for (int i = 0; i < t.rows * t.vectors; i++) {
+        vf sum = vf_widen_halves(t.sums[i & ~1], i % 2) + vf_widen_halves(t.sums[i | 1], i % 2);
+        vf_store(totals + i * LANES, vf_load(totals + i * LANES) + sum);
+    }
     clear_tile(t);
-    (void)totals;
 }
+#else
+#define multiply_lanes(...) false
+#define carry_halves(t, totals) (void)(totals)
+#endif
 
 /* A tile's results and addends are a line in each of several rows, which hardware does not foresee.
  */
@@ -92,15 +133,19 @@ INLINE const char *multiply_span(tile t, const char *const *a, ptrdiff_t offset,
 {
     const bool unrolls = FAVOUR_SPEED || !t.integer; /* a plain integer step is long as it is */
     for (; unrolls && offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
+        const bool is_done =
+            multiply_lanes(t, a, offset, UNROLLED_BYTES / RN_WORD, b, next_panel, words);
         UNROLLED
         for (size_t k = 0; k < UNROLLED_BYTES / RN_WORD; k++, b += PANEL_STEP) {
             if (k % STEPS_PER_FETCH == 0 && t.rows > 1)
                 __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->step;
-            multiply_step(t, a, offset + k * RN_WORD, b, next_panel, words);
+            if (!is_done)
+                multiply_step(t, a, offset + k * RN_WORD, b, next_panel, words);
         }
     }
     for (; offset < end; offset += RN_WORD, b += PANEL_STEP)
-        multiply_step(t, a, offset, b, next_panel, words);
+        if (words != RN_WORDS_HALVES || !multiply_lanes(t, a, offset, 1, b, next_panel, words))
+            multiply_step(t, a, offset, b, next_panel, words);
     return b;
 }
 

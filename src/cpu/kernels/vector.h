@@ -56,12 +56,8 @@ INLINE void vi_store_narrow(void *to, vi x, rn_type type);
 
 INLINE void vi_transpose(vi rows[LANES]);
 
-/* Adds to each lane the products of its elements and those of one word. Halves keep two sums. */
+/* Adds to each lane the products of its elements and those of one word. Not for halves. */
 INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words);
-
-#ifdef MULTIPLIES_HALVES
-INLINE vf vf_add_halves(vi pairs); /* the two of each lane */
-#endif
 
 #if FAVOUR_SPEED
 /* Adds the products of a word's four int8 with each lane's four bytes, which are below 16. The sums
@@ -70,6 +66,12 @@ INLINE vf vf_add_halves(vi pairs); /* the two of each lane */
  */
 INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot);
 INLINE vi vi_total_nibble_dots(vi dots, bool sdot);
+#endif
+
+#ifdef MULTIPLIES_BY_LANE
+/* Like vi_add_products, for one element of `row`: a float, four bytes, or a half. Not for pairs. */
+INLINE vi vi_add_element_products(vi sum, vi row, int element, vi lanes, rn_words words);
+INLINE vf vf_widen_halves(vi halves, bool upper);
 #endif
 
 INLINE vf vf_splat(float x)

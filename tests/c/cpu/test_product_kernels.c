@@ -1,5 +1,6 @@
 /* test_product_kernels.c: the kernels of matmul and conv. */
 #include <math.h>
+#include <string.h>
 
 #include "base/half.h"
 #include "cpu/harness.h"
@@ -51,28 +52,46 @@ static void *random_words(size_t count, rn_words words)
 }
 
 /* `type` is that of a's elements if they are bytes. */
-static double product_of_words(const void *a, const void *b, rn_words words, rn_type type)
+static double product_of_words(const void *a, int32_t b, rn_words words, rn_type type)
 {
-    const rn_type types[] = {RN_F32, RN_I16, RN_I8, RN_F16};
-    double sum = 0;
-    for (int64_t i = 0; i * rn_type_size(types[words]) < RN_WORD; i++)
-        sum += rn_load_float(words == RN_WORDS_BYTES ? type : types[words], a, i) *
-               rn_load_float(types[words], b, i);
+    union {
+        float real;
+        int16_t pair[2];
+        uint16_t halves[2];
+        int8_t bytes[RN_WORD];
+        uint8_t unsigned_bytes[RN_WORD];
+    } x, y;
+    memcpy(&x, a, RN_WORD), memcpy(&y, &b, RN_WORD);
+    double sum = words == RN_WORDS_FLOAT ? (double)x.real * y.real : 0;
+    for (int i = 0; i < 2 && words == RN_WORDS_PAIRS; i++)
+        sum += (double)x.pair[i] * y.pair[i];
+    for (int i = 0; i < 2 && words == RN_WORDS_HALVES; i++)
+        sum += rn_f16_to_float(x.halves[i]) * rn_f16_to_float(y.halves[i]);
+    for (int i = 0; i < RN_WORD && words == RN_WORDS_BYTES; i++)
+        sum += (type == RN_U8 ? x.unsigned_bytes[i] : x.bytes[i]) * y.bytes[i];
     return sum;
+}
+
+static int32_t word_of_column(const int32_t *panel_row, size_t column, rn_words kind)
+{
+    if (kind != RN_WORDS_HALVES)
+        return panel_row[column];
+    const uint16_t *halves = (const uint16_t *)panel_row;
+    return halves[rn_half_position(column, 0)] | halves[rn_half_position(column, 1)] << 16;
 }
 
 static void expect_product(const rn_gemm_job *job, size_t width, rn_words kind, rn_type row_bytes)
 {
     size_t words = job->run_count * job->depth, start = kind == RN_WORDS_BYTES;
     for (size_t i = 0; i < job->row_count * job->columns; i++) {
-        size_t row = i / job->columns, column = i % job->columns;
-        const int32_t *weights = (const int32_t *)job->panels +
-                                 column / width * (start + words) * width + column % width;
-        double sum = (start ? weights[0] : 0.0) - (job->row_terms ? job->row_terms[row] : 0);
-        for (size_t k = 0; k < words; k++)
-            sum += product_of_words(job->rows[row] + job->runs[k / job->depth] +
-                                        k % job->depth * RN_WORD,
-                                    weights + (start + k) * width, kind, row_bytes);
+        size_t row = i / job->columns, column = i % job->columns, lane = column % width;
+        const int32_t *panel = (const int32_t *)job->panels + (column - lane) * (start + words);
+        double sum = (start ? panel[lane] : 0.0) - (job->row_terms ? job->row_terms[row] : 0);
+        for (size_t k = 0; k < words; k++) {
+            const char *a = job->rows[row] + job->runs[k / job->depth] + k % job->depth * RN_WORD;
+            sum += product_of_words(a, word_of_column(panel + (start + k) * width, lane, kind),
+                                    kind, row_bytes);
+        }
         expect_sum(&job->sink, row, column, sum, rn_words_are_integers(kind));
     }
     expect_blank_gaps(job->sink.out, job->row_count, job->columns, job->sink.pitch, RN_WORD);
