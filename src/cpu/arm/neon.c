@@ -248,11 +248,11 @@ INLINE void vi_transpose(vi rows[LANES])
 #endif
 DEFINE_GEMM(BYTES)
 DEFINE_GEMM(HALVES)
+STRIP_MULTIPLIERS(u4_dots, RN_U4, ROWS_FOR_DOTS)
+STRIP_MULTIPLIERS(u8_dots, RN_U8, ROWS_FOR_DOTS)
 #ifdef MARKS_LATER_FUNCTIONS
 #pragma clang attribute pop
 #endif
-STRIP_MULTIPLIERS(u4_dots, RN_U4, ROWS_FOR_DOTS)
-STRIP_MULTIPLIERS(u8_dots, RN_U8, ROWS_FOR_DOTS)
 
 static void strip_dot_product(const rn_strip_job *job)
 {
