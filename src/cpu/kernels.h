@@ -36,12 +36,6 @@ typedef enum {
 } rn_words;
 #define RN_HALF_STEPS 32
 
-/* Where a row of a panel keeps a column's first or second half: eight columns fill a vector. */
-static inline int64_t rn_half_position(int64_t column, int64_t second)
-{
-    return column / 8 * 16 + second * 8 + column % 8;
-}
-
 static inline bool rn_words_are_integers(rn_words words)
 {
     return words == RN_WORDS_PAIRS || words == RN_WORDS_BYTES;
@@ -275,6 +269,7 @@ typedef struct rn_cpu_kernels {
     const char *name;
     const struct rn_cpu_kernels *narrower; /* with half the lanes, or NULL */
     int lanes, tile_rows, panel_columns;
+    bool splits_pairs; /* see rn_pair_position */
     rn_type row_bytes; /* RN_I8 or RN_U8 */
 
     void (*gemm[RN_WORDS_KINDS])(const rn_gemm_job *job); /* there are pairs or bytes, or both */
@@ -319,6 +314,14 @@ typedef struct rn_cpu_kernels {
     void (*delta)(const rn_delta_job *job);
     void (*weigh_taps)(const rn_taps_job *job);
 } rn_cpu_kernels;
+
+/* Where a row of a panel keeps a column's first or second int16 or half: side by side, or split, so
+ * that the first ones of eight columns fill a vector. */
+static inline int64_t rn_pair_position(const rn_cpu_kernels *kernels, int64_t column,
+                                       int64_t second)
+{
+    return kernels->splits_pairs ? column / 8 * 16 + second * 8 + column % 8 : column * 2 + second;
+}
 
 /* The most columns that a norm's group may have. */
 #define RN_MAX_NORM_GROUP 256

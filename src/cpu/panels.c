@@ -66,14 +66,11 @@ static void pack_pairs(const packer *p, const char *from, uint16_t *to, int64_t 
         for (int64_t k = 0; k < m.run_length; k++) {
             int64_t at = (run * m.run_length + k) * m.row_stride;
             uint16_t *pairs = to + (run * p->to.depth + k / 2) * width * 2;
-            for (int64_t column = 0; column < columns; column++, at += m.column_stride) {
-                if (p->to.words == RN_WORDS_HALVES)
-                    pairs[rn_half_position(column, k % 2)] =
-                        rn_f16_from_float((float)rn_load_float(p->type, from, at));
-                else
-                    pairs[column * 2 + k % 2] =
-                        (uint16_t)(((uint8_t)from[at] ^ sign) - sign - m.zero);
-            }
+            for (int64_t column = 0; column < columns; column++, at += m.column_stride)
+                pairs[rn_pair_position(p->kernels, column, k % 2)] =
+                    p->to.words == RN_WORDS_HALVES
+                        ? rn_f16_from_float((float)rn_load_float(p->type, from, at))
+                        : (uint16_t)(((uint8_t)from[at] ^ sign) - sign - m.zero);
         }
     }
 }

@@ -95,25 +95,15 @@ INLINE vi vi_max(vi a, vi b)
     return vmaxq_s32(a, b);
 }
 
-/* The instructions take the word from a lane, so it is never broadcast. The rows of a tile share
- * the shuffle. */
+/* The instructions take the word from a lane, so it is never broadcast. */
 INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
 {
-    const uint8x16_t evens_first = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-#ifdef __clang__ /* its constraint for the low registers takes only whole vectors */
-    vi in_lane = vi_splat(word);
-#else
     float in_lane;
     memcpy(&in_lane, &word, sizeof word);
-#endif
     if (words == RN_WORDS_BYTES)
         __asm__(LATER_INSTRUCTIONS "sdot %0.4s, %1.16b, %2.4b[0]"
                 : "+w"(sum)
                 : "w"(lanes), "w"(in_lane));
-    else if (words == RN_WORDS_PAIRS)
-        __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
-                : "+&w"(sum)
-                : "w"(vqtbl1q_u8((uint8x16_t)lanes, evens_first)), "x"(in_lane));
     else
         __asm__("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(lanes), "w"(in_lane));
     return sum;
@@ -161,6 +151,16 @@ INLINE vi vi_add_element_products(vi sum, vi row, int element, vi lanes, rn_word
         BY_FOUR_ELEMENTS(LATER_INSTRUCTIONS "sdot %0.4s, %1.16b, %2.4b", "w");
     } else {
         BY_EIGHT_ELEMENTS(LATER_INSTRUCTIONS "fmla %0.8h, %1.8h, %2.h", "x");
+    }
+    return sum;
+}
+
+INLINE vi vi_add_wide_products(vi sum, vi row, int element, vi lanes, bool upper)
+{
+    if (upper) {
+        BY_EIGHT_ELEMENTS("smlal2 %0.4s, %1.8h, %2.h", "x");
+    } else {
+        BY_EIGHT_ELEMENTS("smlal %0.4s, %1.4h, %2.h", "x");
     }
     return sum;
 }

@@ -12,7 +12,8 @@ enum {
     WIDE_VECTORS = 8, /* a lone row takes several panels at once, to hide the latency of a sum */
     BUSY_ROWS = 4,    /* fewer rows than this wait for their sums */
     STEPS_PER_FETCH = 2,
-    UNROLLED_BYTES = 4 * RN_WORD,
+    UNROLLED_STEPS = 4,
+    UNROLLED_BYTES = UNROLLED_STEPS * RN_WORD,
     FETCH_BYTES = 64,
     HALF_SPAN = RN_HALF_STEPS * RN_WORD,
 };
@@ -33,23 +34,6 @@ INLINE vi load_weights(const char *b, size_t next_panel, int vector)
     return vi_load(b + vector / PANEL_VECTORS * next_panel + vector % PANEL_VECTORS * sizeof(vi));
 }
 
-INLINE void multiply_step(tile t, const char *const *a, size_t offset, const char *b,
-                          size_t next_panel, rn_words words)
-{
-    vi weights[WIDE_VECTORS];
-    UNROLLED
-    for (int v = 0; v < t.vectors; v++)
-        weights[v] = load_weights(b, next_panel, v);
-    UNROLLED
-    for (int r = 0; r < t.rows; r++) {
-        int32_t word = load_word(a[r] + offset);
-        vi *sums = t.sums + r * t.vectors;
-        UNROLLED
-        for (int v = 0; v < t.vectors; v++)
-            sums[v] = vi_add_products(sums[v], word, weights[v], words);
-    }
-}
-
 /* The sums of bytes start from what the zero points contribute. */
 INLINE void start_bytes(tile t, const char *b, size_t next_panel, const int32_t *row_terms)
 {
@@ -64,41 +48,45 @@ INLINE void start_bytes(tile t, const char *b, size_t next_panel, const int32_t 
 }
 
 #ifdef MULTIPLIES_BY_LANE
-/* Takes `count` words of each row, which lie in one vector. That leaves registers for only two
- * vectors of weights at a time. */
-INLINE void multiply_by_lanes(tile t, const vi *rows, int count, const char *b, size_t next_panel,
-                              rn_words words)
+/* Multiplies word `k` of each row by two vectors of weights, for the sums of vectors `v` and
+ * `v + 1`. Of split pairs, those are the first and the second elements of eight columns. */
+INLINE void multiply_by_lane(tile t, const vi *rows, int k, int v, const vi *weights,
+                             rn_words words)
 {
+    UNROLLED
+    for (int i = 0; i < 2 * t.rows; i++) {
+        const int second = i / t.rows, r = i % t.rows;
+        const int element =
+            words == RN_WORDS_PAIRS || words == RN_WORDS_HALVES ? 2 * k + second : k;
+        vi *sums = t.sums + r * t.vectors + v;
+        if (words == RN_WORDS_PAIRS) {
+            sums[0] = vi_add_wide_products(sums[0], rows[r], element, weights[second], false);
+            sums[1] = vi_add_wide_products(sums[1], rows[r], element, weights[second], true);
+        } else {
+            sums[second] =
+                vi_add_element_products(sums[second], rows[r], element, weights[second], words);
+        }
+    }
+}
+
+/* Takes one word of each row, or a vector of them. That leaves registers for only two vectors of
+ * weights at a time. */
+INLINE void multiply_steps(tile t, const char *const *a, ptrdiff_t offset, int count, const char *b,
+                           size_t next_panel, rn_words words)
+{
+    vi rows[TILE_ROWS];
+    UNROLLED
+    for (int r = 0; r < t.rows; r++)
+        rows[r] = count == 1 ? (vi){load_word(a[r] + offset)} : vi_load(a[r] + offset);
     UNROLLED
     for (int k = 0; k < count; k++, b += PANEL_STEP) {
         UNROLLED
         for (int v = 0; v < t.vectors; v += 2) {
             const vi weights[] = {load_weights(b, next_panel, v),
                                   load_weights(b, next_panel, v + 1)};
-            UNROLLED
-            for (int i = 0; i < 2 * t.rows; i++) {
-                int second = i / t.rows, r = i % t.rows;
-                vi *sum = &t.sums[r * t.vectors + v + second];
-                *sum = vi_add_element_products(*sum, rows[r],
-                                               words == RN_WORDS_HALVES ? 2 * k + second : k,
-                                               weights[second], words);
-            }
+            multiply_by_lane(t, rows, k, v, weights, words);
         }
     }
-}
-
-/* Takes one word of each row, or a vector of them. False for words that go one at a time. */
-INLINE bool multiply_lanes(tile t, const char *const *a, ptrdiff_t offset, int count, const char *b,
-                           size_t next_panel, rn_words words)
-{
-    if (words == RN_WORDS_PAIRS)
-        return false;
-    vi rows[TILE_ROWS];
-    UNROLLED
-    for (int r = 0; r < t.rows; r++)
-        rows[r] = count == 1 ? vi_load_splat(a[r] + offset) : vi_load(a[r] + offset);
-    multiply_by_lanes(t, rows, count, b, next_panel, words);
-    return true;
 }
 
 /* Moves sums of halves into floats, before they lose their precision. The registers are full, so
@@ -113,7 +101,26 @@ INLINE void carry_halves(tile t, float *totals)
     clear_tile(t);
 }
 #else
-#define multiply_lanes(...) false
+INLINE void multiply_steps(tile t, const char *const *a, ptrdiff_t offset, int count, const char *b,
+                           size_t next_panel, rn_words words)
+{
+    UNROLLED
+    for (int k = 0; k < count; k++, b += PANEL_STEP) {
+        vi weights[WIDE_VECTORS];
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            weights[v] = load_weights(b, next_panel, v);
+        UNROLLED
+        for (int r = 0; r < t.rows; r++) {
+            int32_t word = load_word(a[r] + offset + k * RN_WORD);
+            vi *sums = t.sums + r * t.vectors;
+            UNROLLED
+            for (int v = 0; v < t.vectors; v++)
+                sums[v] = vi_add_products(sums[v], word, weights[v], words);
+        }
+    }
+}
+
 #define carry_halves(t, totals) (void)(totals)
 #endif
 
@@ -133,19 +140,15 @@ INLINE const char *multiply_span(tile t, const char *const *a, ptrdiff_t offset,
 {
     const bool unrolls = FAVOUR_SPEED || !t.integer; /* a plain integer step is long as it is */
     for (; unrolls && offset + UNROLLED_BYTES <= end; offset += UNROLLED_BYTES) {
-        const bool is_done =
-            multiply_lanes(t, a, offset, UNROLLED_BYTES / RN_WORD, b, next_panel, words);
         UNROLLED
-        for (size_t k = 0; k < UNROLLED_BYTES / RN_WORD; k++, b += PANEL_STEP) {
-            if (k % STEPS_PER_FETCH == 0 && t.rows > 1)
+        for (int k = 0; k < UNROLLED_STEPS; k += STEPS_PER_FETCH)
+            if (t.rows > 1)
                 __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->step;
-            if (!is_done)
-                multiply_step(t, a, offset + k * RN_WORD, b, next_panel, words);
-        }
+        multiply_steps(t, a, offset, UNROLLED_STEPS, b, next_panel, words);
+        b += UNROLLED_STEPS * PANEL_STEP;
     }
     for (; offset < end; offset += RN_WORD, b += PANEL_STEP)
-        if (words != RN_WORDS_HALVES || !multiply_lanes(t, a, offset, 1, b, next_panel, words))
-            multiply_step(t, a, offset, b, next_panel, words);
+        multiply_steps(t, a, offset, 1, b, next_panel, words);
     return b;
 }
 

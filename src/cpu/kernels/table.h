@@ -20,6 +20,9 @@ const rn_cpu_kernels ISA_TABLE = {
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .panel_columns = PANEL_COLUMNS,
+#ifdef MULTIPLIES_BY_LANE
+    .splits_pairs = true,
+#endif
 #ifdef ROW_BYTES
     .row_bytes = ROW_BYTES,
     .gemm = {gemm_FLOAT, [RN_WORDS_BYTES] = gemm_BYTES},

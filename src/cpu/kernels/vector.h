@@ -56,7 +56,7 @@ INLINE void vi_store_narrow(void *to, vi x, rn_type type);
 
 INLINE void vi_transpose(vi rows[LANES]);
 
-/* Adds to each lane the products of its elements and those of one word. Not for halves. */
+/* Adds to each lane the products of its elements and those of one word. Not for split pairs. */
 INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words);
 
 #if FAVOUR_SPEED
@@ -69,8 +69,10 @@ INLINE vi vi_total_nibble_dots(vi dots, bool sdot);
 #endif
 
 #ifdef MULTIPLIES_BY_LANE
-/* Like vi_add_products, for one element of `row`: a float, four bytes, or a half. Not for pairs. */
+/* Like vi_add_products, for one element of `row`: a float, four bytes, or a half. The second
+ * is for an int16, times the lower or the upper ones of `lanes`. */
 INLINE vi vi_add_element_products(vi sum, vi row, int element, vi lanes, rn_words words);
+INLINE vi vi_add_wide_products(vi sum, vi row, int element, vi lanes, bool upper);
 INLINE vf vf_widen_halves(vi halves, bool upper);
 #endif
 

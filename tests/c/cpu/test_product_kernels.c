@@ -72,15 +72,18 @@ static double product_of_words(const void *a, int32_t b, rn_words words, rn_type
     return sum;
 }
 
-static int32_t word_of_column(const int32_t *panel_row, size_t column, rn_words kind)
+static int32_t word_of_column(const rn_cpu_kernels *kernels, const int32_t *panel_row,
+                              size_t column, rn_words kind)
 {
-    if (kind != RN_WORDS_HALVES)
+    if (kind != RN_WORDS_PAIRS && kind != RN_WORDS_HALVES)
         return panel_row[column];
-    const uint16_t *halves = (const uint16_t *)panel_row;
-    return halves[rn_half_position(column, 0)] | halves[rn_half_position(column, 1)] << 16;
+    const uint16_t *elements = (const uint16_t *)panel_row;
+    return (int32_t)(elements[rn_pair_position(kernels, column, 0)] |
+                     (uint32_t)elements[rn_pair_position(kernels, column, 1)] << 16);
 }
 
-static void expect_product(const rn_gemm_job *job, size_t width, rn_words kind, rn_type row_bytes)
+static void expect_product(const rn_cpu_kernels *kernels, const rn_gemm_job *job, size_t width,
+                           rn_words kind)
 {
     size_t words = job->run_count * job->depth, start = kind == RN_WORDS_BYTES;
     for (size_t i = 0; i < job->row_count * job->columns; i++) {
@@ -89,8 +92,8 @@ static void expect_product(const rn_gemm_job *job, size_t width, rn_words kind, 
         double sum = (start ? panel[lane] : 0.0) - (job->row_terms ? job->row_terms[row] : 0);
         for (size_t k = 0; k < words; k++) {
             const char *a = job->rows[row] + job->runs[k / job->depth] + k % job->depth * RN_WORD;
-            sum += product_of_words(a, word_of_column(panel + (start + k) * width, lane, kind),
-                                    kind, row_bytes);
+            int32_t b = word_of_column(kernels, panel + (start + k) * width, lane, kind);
+            sum += product_of_words(a, b, kind, kernels->row_bytes);
         }
         expect_sum(&job->sink, row, column, sum, rn_words_are_integers(kind));
     }
@@ -134,7 +137,7 @@ KERNEL_TEST(gemm, RN_WORDS_KINDS *MAX_ROWS *MAX_COLUMNS)
     if (random_size(0, 1))
         given.out_rows = out_rows, given.sink.out = NULL, given.distant = false;
     kernels->gemm[kind](&given);
-    expect_product(&job, kernels->panel_columns, kind, kernels->row_bytes);
+    expect_product(kernels, &job, kernels->panel_columns, kind);
 }
 
 KERNEL_TEST(thin_gemm, 9 * 26)
@@ -148,7 +151,7 @@ KERNEL_TEST(thin_gemm, 9 * 26)
     job.panels = random_words(2 * job.depth * job.columns, RN_WORDS_FLOAT);
     job.sink = random_sink(job.row_count, job.columns, false);
     kernels->thin_gemm(&job);
-    expect_product(&job, 1, RN_WORDS_FLOAT, RN_F32);
+    expect_product(kernels, &job, 1, RN_WORDS_FLOAT);
 }
 
 static size_t reach(rn_sweep sweep, size_t slack)
