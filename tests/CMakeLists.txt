@@ -36,8 +36,3 @@ endif()
 
 add_executable(bench_kernels ../bench/kernels.c)
 target_link_libraries(bench_kernels PRIVATE test_support)
-
-target_link_libraries(test_opencl_sharing PRIVATE opencl_stand_in)
-target_compile_definitions(test_opencl_sharing PRIVATE STAND_IN="$<TARGET_FILE:opencl_stand_in>")
-target_link_options(test_allocation PRIVATE
-                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)

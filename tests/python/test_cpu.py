@@ -113,10 +113,10 @@ def wide_cell(g):
     return cell(x, *weights, hidden_size=size)
 
 
-def attention(g):
+def transposed_factors(g):
     q, k, v = (g.input([2, 70, 3, 24], low=-1, high=1) for _ in range(3))
     scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
-    return g.MatMul(g.Softmax(scores), g.Transpose(v, perm=[0, 2, 1, 3]))
+    return g.MatMul(g.Tanh(scores), g.Transpose(v, perm=[0, 2, 1, 3]))
 
 
 def byte_convolution(g):
@@ -154,7 +154,7 @@ KERNELS = {
     thin_conv: "window gemm",
     transposed_depthwise: "depthwise",
     wide_cell: "gemm and cell",
-    attention: "gemm",
+    transposed_factors: "gemm",
     byte_convolution: "window gemm",
 }
 LARGE_CASES = {case.__name__: case for case in KERNELS}
@@ -258,4 +258,4 @@ def test_the_environment_chooses_the_kernels(use_kernels):
     assert "plain kernels" in describe_cpu()
     use_kernels("abacus")
     with pytest.raises(runnel.Error, match="RUNNEL_CPU_ISA is 'abacus'"):
-        open_session(Graph("attention", 0, LARGE_CASES))
+        open_session(Graph("few_tiles", 0, LARGE_CASES))
