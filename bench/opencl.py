@@ -1,18 +1,25 @@
-"""Measures what matters to a mobile GPU and can be counted without one, with MobileNetV2.
+"""Measures the OpenCL back end against its targets. The exit status is 1 if one is missed.
 
-    python bench/opencl.py [counts] [start] [--device NAME] [--model FILE] [--every-group]
+    python bench/opencl.py [counts] [start] [speed] [--device NAME] [--tune] [--no-peer]
 
-`counts` runs the model under Oclgrind, for its launches, its arena and the elements that its 1x1
+`counts` runs MobileNetV2 under Oclgrind, for its launches, its arena and the elements that its 1x1
 convs load for each multiply-add. `start` runs it on the device with an empty kernel cache, and then
 in new processes with the cache that this filled. RUNNEL_OPENCL_FAMILY chooses whose kernels these
-are. The exit status is 1 if a target is missed.
+are.
+
+`speed` holds MobileNetV2 against empty launches, ResNet-50 against the device's rate of
+multiply-adds, and both against tinygrad; and it measures the CPU's load during long runs. Times are
+medians from submit to completion with the tensors on the device. Its targets are meant for a card:
+a driver that computes on the CPU misses most of them. It needs the dev build's opencl_speed.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -25,6 +32,7 @@ from typing import Any
 import numpy as np
 import onnx
 import workloads
+from opencl_peer import median_seconds
 
 import runnel
 
@@ -32,9 +40,16 @@ MAX_LAUNCHES = 57
 MAX_ARENA_RATIO = 1.2
 MAX_LOADS_PER_MULTIPLY_ADD = 0.5
 MAX_FIRST_RESULT_SECONDS = 0.15
+MAX_OVER_EMPTY_LAUNCHES = 1.5
+MIN_SHARE_OF_CEILING = 0.3
+MAX_CORES = 0.1
+LONG_RUN_SECONDS = 0.01
 WARM_STARTS = 3
 FLOAT_BYTES = 4
 
+PARTS = ["counts", "start", "speed"]
+SPEED_PROGRAM = Path(runnel.__file__).parents[2] / "bench" / "opencl_speed"
+PEER_PROGRAM = Path(__file__).with_name("opencl_peer.py")
 BOARD = ["--compute-units", "4", "--max-wgsize", "64", "--local-mem-size", "4096"]
 LAUNCH_HEADING = "Instructions executed for kernel"
 
@@ -126,6 +141,11 @@ def within(what: str, value: float, limit: float) -> bool:
     return value <= limit
 
 
+def at_least(what: str, value: float, limit: float) -> bool:
+    print(f"{what}: {value:.3g} (at least {limit:g}){'' if value >= limit else ' MISSED'}")
+    return value >= limit
+
+
 def counts_are_low(model: str, every_group: bool) -> bool:
     oclgrind = ["oclgrind", "--inst-counts", *BOARD, *([] if every_group else ["--quick"])]
     with tempfile.TemporaryDirectory() as cache:
@@ -158,11 +178,83 @@ def start_is_quick(model: str, device: str) -> bool:
     )
 
 
+def measure(device: str, *words: object) -> Report:
+    report: Report = json.loads(subprocess.check_output([SPEED_PROGRAM, device, *map(str, words)]))
+    return report
+
+
+def time_on_device(name: str, batch: int, args: argparse.Namespace) -> Report:
+    return measure(args.device, "run", workloads.onnx_path(name, batch), *["tune"] * args.tune)
+
+
+def time_peer(model: Path, x: Any, expected: Any, beam: int) -> Report:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder) / "x.npy", Path(folder) / "y.npy"]
+        np.save(files[0], x)
+        np.save(files[1], expected)
+        printed = subprocess.check_output(
+            [sys.executable, PEER_PROGRAM, model, *files], env=os.environ | {"JITBEAM": str(beam)}
+        )
+    report: Report = json.loads(printed.splitlines()[-1])
+    return report
+
+
+def race(name: str, batch: int, args: argparse.Namespace) -> tuple[Report, bool]:
+    """Checks and times runnel. Gives its plan with its times, and whether it beats the peer."""
+    model, x = workloads.onnx_path(name, batch), workloads.example_input(name, batch)
+    expected = runnel.Session(model, "cpu").run({"x": x})["y"]
+    session = runnel.Session(model, args.device, strict=True, tune=args.tune)
+    result = session.run({"x": x})["y"]
+    np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max())
+    from_host = median_seconds(lambda: session.run({"x": x}))
+    own = {**session.plan(), **time_on_device(name, batch, args)}
+    description = next(d["description"] for d in runnel.devices() if d["name"] == session.device)
+    print(f"{name} at batch {batch} on {description}")
+    print(f"runnel: {own['seconds'] * 1e3:.3f} ms; {from_host * 1e3:.3f} from host to host")
+    if args.no_peer:
+        return own, True
+
+    peer = time_peer(model, x, expected, args.beam)
+    if peer["device"].strip() not in description:
+        raise RuntimeError(f"tinygrad ran on {peer['device']}; set OCL_ICD_VENDORS")
+    print(
+        f"tinygrad {importlib.metadata.version('tinygrad')} with a beam of {args.beam}: "
+        f"{peer['seconds'] * 1e3:.3f} ms; {peer['from_host'] * 1e3:.3f} from host to host"
+    )
+    return own, at_least("speed-up over tinygrad", peer["seconds"] / own["seconds"], 1)
+
+
+def small_runs_are_quick(args: argparse.Namespace) -> bool:
+    own, wins = race("mobilenet_v2", 1, args)
+    empty = measure(args.device, "empty", len(own["steps"]))["seconds"]
+    print(f"{len(own['steps'])} empty launches: {empty * 1e3:.3f} ms")
+    return within("time over theirs", own["seconds"] / empty, MAX_OVER_EMPTY_LAUNCHES) and wins
+
+
+def large_runs_are_efficient(args: argparse.Namespace) -> bool:
+    batch = args.batch
+    own, met = race("resnet50", batch, args)
+    ceiling = measure(args.device, "ceiling")["flops_per_second"]
+    flops = sum(step["flops"] for step in own["steps"] if step["op"] in ("conv", "matmul"))
+    rate = flops / own["seconds"]
+    print(f"{rate / 1e9:.0f} GFLOP/s, of a measured ceiling of {ceiling / 1e9:.0f}")
+    met &= at_least("share of the ceiling", rate / ceiling, MIN_SHARE_OF_CEILING)
+    while own["seconds"] < LONG_RUN_SECONDS:
+        batch *= 2
+        own = time_on_device("resnet50", batch, args)
+    what = f"cores busy during runs of {own['seconds'] * 1e3:.0f} ms"
+    return within(what, own["cores"], MAX_CORES) and met
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="counts|start", help="the default is both")
-    parser.add_argument("--device", default="opencl", help="for `start`")
-    parser.add_argument("--model", help="the default is exported by workloads.py")
+    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS), help="the default is all")
+    parser.add_argument("--device", default="opencl", help="for `start` and `speed`")
+    parser.add_argument("--model", help="for `counts` and `start`, in place of workloads.py's")
+    parser.add_argument("--tune", action="store_true", help="let runnel time its candidates")
+    parser.add_argument("--batch", type=int, default=16, help="of ResNet-50")
+    parser.add_argument("--beam", type=int, default=2, help="of tinygrad's search; 0 for none")
+    parser.add_argument("--no-peer", action="store_true", help="leave tinygrad out")
     parser.add_argument(
         "--every-group",
         action="store_true",
@@ -170,9 +262,9 @@ def main() -> int:
     )
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    parts = set(args.parts or ["counts", "start"])
-    if not parts <= {"counts", "start"}:
-        parser.error("the parts are counts and start")
+    parts = set(args.parts or PARTS)
+    if not parts <= set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
     model = args.model or str(workloads.onnx_path("mobilenet_v2"))
     if args.child:
         cache, report = args.child
@@ -181,6 +273,9 @@ def main() -> int:
 
     met = "counts" not in parts or counts_are_low(model, args.every_group)
     met &= "start" not in parts or start_is_quick(model, args.device)
+    if "speed" in parts:
+        met &= small_runs_are_quick(args)
+        met &= large_runs_are_efficient(args)
     return 0 if met else 1
 
 
