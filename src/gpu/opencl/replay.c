@@ -68,11 +68,13 @@ void rn_replay_api_find(const rn_opencl_device *device, rn_replay_api *out)
     *out = (rn_replay_api){is_wanted && suits(device, version), version < FLAGLESS_VERSION};
     if (!out->is_usable)
         return;
+        /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of a type */
 #define FIND(result, name, parameters)                                             \
     out->name = (result(*) parameters)rn_opencl_extension_function(device, #name); \
     out->is_usable &= out->name != NULL;
     RN_COMMAND_BUFFER_SYMBOLS(FIND)
 #undef FIND
+    /* NOLINTEND(bugprone-macro-parentheses) */
 }
 
 rn_opencl_recording *rn_opencl_recording_new(rn_opencl *opencl, const cl_command_queue *queue)
