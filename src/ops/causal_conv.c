@@ -28,13 +28,14 @@ rn_value *rn_causal_conv(rn_builder *b, rn_value *const in[RN_CAUSAL_INPUT_COUNT
     if (!past)
         past = rn_fill(b, x->type, RN_SHAPE(batch, reach, channels), 0);
     rn_expect_rank(b, "the past state", past, 3);
+    rn_expect_type(b, "the past state", past, x->type);
     int64_t kept = rn_dim(past, TOKENS);
     rn_require(b, kept >= reach, "the past state holds %" PRId64 " tokens, not %" PRId64, kept,
                reach);
 
     weights = rn_unsqueeze(b, weights, rn_axis(2));
-    rn_value *joined = rn_concat(b, (rn_value *[]){past, x}, 2, TOKENS);
-    *present = rn_slice(b, joined, TOKENS, tokens, kept);
+    rn_value *joined = rn_concat(b, (rn_value *[]){rn_cast(b, past, x->type), x}, 2, TOKENS);
+    *present = rn_cast(b, rn_slice(b, joined, TOKENS, tokens, kept), past->type);
     rn_value *y = rn_conv(b, rn_slice(b, joined, TOKENS, kept - reach, reach + tokens), weights,
                           in[RN_CAUSAL_BIAS], &conv);
     if (!attrs->silu)

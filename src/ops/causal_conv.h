@@ -23,8 +23,8 @@ enum {
     RN_CAUSAL_INPUT_COUNT
 };
 
-/* Returns y, in x's shape and type, and sets *present. It is spelled out as concat, conv and slice,
- * which stream as they are. */
+/* Returns y, in x's shape and type, and sets *present, in the past's. It is spelled out as concat,
+ * conv and slice, which stream as they are. */
 rn_value *rn_causal_conv(rn_builder *b, rn_value *const in[RN_CAUSAL_INPUT_COUNT],
                          const rn_causal_conv_attrs *attrs, rn_value **present);
 

@@ -44,8 +44,8 @@ static rn_value *merge_copies(rn_builder *b, const rn_node *outer)
     return rn_copy(b, inner->in[0], &merged);
 }
 
-/* copy(concat(..., x, ...)) = copy(x), if it reads nothing else, and x is not the next link of a
- * chain of appends. */
+/* copy(concat(..., x, ...)) = copy(x), if it reads nothing else, and x is neither of another width
+ * nor the next link of a chain of appends. */
 static rn_value *copy_from_part(rn_builder *b, const rn_node *copy)
 {
     const rn_node *concat = rn_made_by(copy->in[0], &rn_op_concat);
@@ -60,8 +60,10 @@ static rn_value *copy_from_part(rn_builder *b, const rn_node *copy)
         int64_t extent = rn_dim(concat->in[i], axis);
         int64_t last = attrs.start[k] + attrs.step[k] * (attrs.shape.dims[k] - 1);
         if (attrs.start[k] < extent && last >= 0 && last < extent)
-            return rn_made_by(concat->in[i], &rn_op_concat) ? NULL
-                                                            : rn_copy(b, concat->in[i], &attrs);
+            return rn_made_by(concat->in[i], &rn_op_concat) ||
+                           concat->in[i]->type != copy->in[0]->type
+                       ? NULL
+                       : rn_copy(b, concat->in[i], &attrs);
         attrs.start[k] -= extent;
     }
     return NULL;

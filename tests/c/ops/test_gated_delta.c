@@ -49,12 +49,22 @@ static void a_conv_may_keep_more_than_it_reads(rn_builder *b)
                  "holds 3 tokens, not 4");
 }
 
+static void a_narrow_past_does_not_round_the_input(rn_builder *b)
+{
+    rn_value *present, *in[RN_CAUSAL_INPUT_COUNT] = {TENSOR(RN_F32, RN_SHAPE(1, 1, 1), 2049),
+                                                     TENSOR(RN_F32, RN_SHAPE(1, 2), 2, 1),
+                                                     TENSOR(RN_F16, RN_SHAPE(1, 1, 1), 1)};
+    expect_elements(rn_causal_conv(b, in, &(rn_causal_conv_attrs){1}, &present), 2051);
+    expect_elements(present, 2048);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         literal_test(one_token),
         literal_test(a_token_of_zeros_keeps_the_state),
         literal_test(a_conv_may_keep_more_than_it_reads),
+        literal_test(a_narrow_past_does_not_round_the_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -49,6 +49,12 @@ static void slice_across_parts_keeps_the_concat(rn_builder *b)
     expect(b, rn_flip(b, rn_slice(b, join(b, x, y, 1), 1, 3, 3), rn_axis(1)), "concat copy");
 }
 
+static void slice_of_a_narrower_part_keeps_the_concat(rn_builder *b)
+{
+    rn_value *x = INPUT(3, 4), *y = rn_cast(b, INPUT(3, 5), RN_F16);
+    expect(b, rn_slice(b, join(b, x, y, 1), 1, 4, 5), "map concat copy");
+}
+
 static void nested_concats_flatten(rn_builder *b)
 {
     rn_value *x = INPUT(3, 4), *y = INPUT(3, 5);
@@ -327,6 +333,7 @@ int main(void)
         TRIAL(views_of_a_shared_transpose_stay_views),
         TRIAL(slice_of_concat_reads_the_part),
         TRIAL(slice_across_parts_keeps_the_concat),
+        TRIAL(slice_of_a_narrower_part_keeps_the_concat),
         TRIAL(nested_concats_flatten),
         TRIAL(gather_of_a_progression_is_a_copy),
         TRIAL(gather_out_of_range_is_left_to_fail),
