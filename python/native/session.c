@@ -152,10 +152,10 @@ static bool gather(const session_object *self, PyObject *mapping, tensor_use use
 /* `names` is a tuple, or None for all. */
 static bool choose_outputs(const session_object *self, PyObject *names, binding *lent)
 {
+    for (size_t i = 0; i < self->output_count; i++)
+        lent->outputs[i].is_left_out = names != Py_None;
     if (names == Py_None)
         return true;
-    for (size_t i = 0; i < self->output_count; i++)
-        lent->outputs[i].is_left_out = true;
     for (Py_ssize_t i = 0; i < PyTuple_Size(names); i++) {
         size_t index = 0;
         if (!find_port(self, PyTuple_GetItem(names, i), true, &index))
@@ -342,7 +342,7 @@ static PyObject *session_bind(PyObject *object, PyObject *arguments)
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *session_run_bound(PyObject *object, PyObject *Py_UNUSED(unused))
+static PyObject *session_run_bound(PyObject *object, PyObject *names)
 {
     session_object *self = (session_object *)object;
     if (!self->pinned.inputs) {
@@ -351,7 +351,8 @@ static PyObject *session_run_bound(PyObject *object, PyObject *Py_UNUSED(unused)
     }
     lock(self);
     self->pinned_is_lent = self->pinned_is_lent || lend(self, &self->pinned);
-    PyObject *outputs = self->pinned_is_lent ? run_lent(self, &self->pinned) : NULL;
+    bool is_ready = self->pinned_is_lent && choose_outputs(self, names, &self->pinned);
+    PyObject *outputs = is_ready ? run_lent(self, &self->pinned) : NULL;
     unlock(self);
     return outputs;
 }
@@ -460,7 +461,7 @@ static void session_dealloc(session_object *self)
 static PyMethodDef methods[] = {
     {"run", session_run, METH_VARARGS, NULL},
     {"bind", session_bind, METH_VARARGS, NULL},
-    {"run_bound", session_run_bound, METH_NOARGS, NULL},
+    {"run_bound", session_run_bound, METH_O, NULL},
     {"reset", session_reset, METH_NOARGS, NULL},
     {"plan", session_plan, METH_NOARGS, NULL},
     {"device", session_device, METH_NOARGS, NULL},

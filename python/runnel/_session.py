@@ -30,6 +30,12 @@ class Plan(TypedDict):
     steps: list[Step]
 
 
+def _names(outputs: Iterable[str] | None) -> tuple[str, ...] | None:
+    if outputs is None:
+        return None
+    return (outputs,) if isinstance(outputs, str) else tuple(outputs)
+
+
 class Session:
     """A model on a device, with its plans, working memory and state.
 
@@ -50,19 +56,18 @@ class Session:
         If an input is a CUDA tensor, the outputs are DeviceTensors. A sequence is a list, and an
         absent optional is None.
         """
-        names = [outputs] if isinstance(outputs, str) else outputs
-        return self._native.run(inputs, None if names is None else tuple(names))
+        return self._native.run(inputs, _names(outputs))
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None) -> None:
         """Pins the caller's host or CUDA tensors for run_bound(), until the next bind()."""
         self._native.bind(inputs, {} if outputs is None else outputs)
 
-    def run_bound(self) -> dict[str, Any]:
-        """Runs on the bound tensors, in place, and returns the outputs that are not bound.
+    def run_bound(self, outputs: Iterable[str] | None = None) -> dict[str, Any]:
+        """Runs on the bound tensors, in place. Of the other outputs, returns those named, or all.
 
         Work that the caller has queued on a bound CUDA tensor must have ended.
         """
-        return self._native.run_bound()
+        return self._native.run_bound(_names(outputs))
 
     def reset(self) -> None:
         """Returns the model's state, if it has any, to that of a new session."""

@@ -283,6 +283,8 @@ def test_a_binding_keeps_its_tensors_until_the_next():
     references = sys.getrefcount(x)
     session.bind({"x": x})
     assert sys.getrefcount(x) > references
+    assert session.run_bound(()) == {}
+    assert session.run_bound("y").keys() == {"y"}
     assert_array_equal(session.run_bound()["y"], -GRID)
     session.bind({})
     assert sys.getrefcount(x) == references
