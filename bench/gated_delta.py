@@ -112,13 +112,13 @@ def main() -> int:
     session = runnel.Session(
         step_model(inputs), device, threads=1, strict=True, state={"present": "past"}
     )
-    y = on_device(np.asarray(session.run(inputs)["y"]), device)
+    y = on_device(np.asarray(session.run(inputs, ["y"])["y"]), device)
     session.bind({name: on_device(inputs[name], device) for name in ("qkv", "g", "b")}, {"y": y})
-    session.run_bound()
+    session.run_bound(())
     want = recurrence(inputs, runs=2)
     error = np.linalg.norm(np.array(y[-1].tolist()) - want) / np.linalg.norm(want)
 
-    step, copy = medians([session.run_bound, copier(inputs["past"], device)])
+    step, copy = medians([lambda: session.run_bound(()), copier(inputs["past"], device)])
     is_missed = device == "cuda" and tokens == 1 and step > MAX_COPIES * copy
     problem = "WRONG" if not error <= MAX_ERROR else "MISSED" if is_missed else ""
     print(next(d["description"] for d in runnel.devices() if d["name"].startswith(device)))

@@ -44,12 +44,12 @@ class Builder:
 
         return add
 
-    def model(self, inputs, outputs, token_axis):
-        """Every input but the past has a free number of tokens."""
+    def model(self, inputs, outputs):
+        """Every input but the past has a free number of tokens, on axis 1."""
         graph = make_graph(self.nodes, inputs, outputs, self.constants)
         for port in graph.input:
             if port.name != "past":
-                port.type.tensor_type.shape.dim[token_axis].dim_param = "tokens"
+                port.type.tensor_type.shape.dim[1].dim_param = "tokens"
         return make_model(graph, OPSET).SerializeToString()
 
 
@@ -64,15 +64,20 @@ def ops_of(session):
     return [step["op"] for step in session.plan()["steps"] if step["op"] != "transfer"]
 
 
-def run_in_pieces(session, inputs, cuts, token_axis):
-    """Feeds the state back between the pieces."""
-    past, pieces = inputs["past"], []
-    split = {name: np.split(x, cuts, token_axis) for name, x in inputs.items() if name != "past"}
+def run_in_pieces(session, inputs, cuts):
+    """Cuts the tokens. The session keeps the state, and so updates it in place."""
+    session.reset()
+    split = {name: np.split(x, cuts, axis=1) for name, x in inputs.items() if name != "past"}
+    first, pieces = {"past": inputs["past"]}, []
     for i in range(len(cuts) + 1):
-        results = session.run({name: parts[i] for name, parts in split.items()} | {"past": past})
-        past = results["present"]
+        results = session.run({name: parts[i] for name, parts in split.items()} | first)
+        first = {}
         pieces.append(results["y"])
-    return {"y": np.concatenate(pieces, token_axis), "present": past}
+    return {"y": np.concatenate(pieces, axis=1), "present": results["present"]}
+
+
+def open_session(model, device):
+    return runnel.Session(model, device, strict=True, state={"present": "past"})
 
 
 # ---- The gated delta rule ----
@@ -152,7 +157,7 @@ class Delta:
             update_rule=self.rule,
             scale=2.0,
         )
-        return b.model(inputs, ["y", "present"], token_axis=1)
+        return b.model(inputs, ["y", "present"])
 
     def recurrence(self, inputs):
         inputs = {name: x.astype(np.float64) for name, x in inputs.items()}
@@ -177,7 +182,7 @@ class Delta:
 
     def check(self, device, splits=True):
         inputs = self.inputs()
-        session = runnel.Session(self.model(inputs), device, strict=True)
+        session = open_session(self.model(inputs), device)
         whole, expected = session.run(inputs), self.recurrence(inputs)
         assert (whole["y"].dtype, whole["present"].dtype) == (self.dtype, self.state_dtype)
         half_state = self.state_dtype == "float16"
@@ -187,9 +192,10 @@ class Delta:
             assert [op for op in ops_of(session) if op != "copy"] == ["gated_delta"]
         if splits and self.tokens > 2:
             cuts = sorted({1, 2, *np.random.default_rng(self.seed).integers(1, self.tokens, 2)})
-            for name, result in run_in_pieces(session, inputs, cuts, token_axis=1).items():
+            for name, result in run_in_pieces(session, inputs, cuts).items():
                 halves = len(cuts) * half_state + (result.dtype == np.float16)
                 assert_near(result, whole[name].astype(np.float64), halves)
+                assert half_state or device == "reference" or np.array_equal(result, whole[name])
 
 
 def random_delta(seed):
@@ -250,7 +256,7 @@ class Conv:
             activation="silu" if self.silu else "none",
         )
         b.Transpose(y, perm=[0, 2, 1], outputs=["y"])
-        session = runnel.Session(b.model(inputs, ["y", "present"], 1), device, strict=True)
+        session = open_session(b.model(inputs, ["y", "present"]), device)
 
         joined = np.concatenate([past.swapaxes(1, 2), x], axis=1).astype(np.float64)
         y = bias + sum(
@@ -259,7 +265,7 @@ class Conv:
         )
         y = y / (1 + np.exp(-y)) if self.silu else y
         for cuts in ([], [1, 3]) if splits else ([],):
-            results = run_in_pieces(session, inputs, cuts, token_axis=1)
+            results = run_in_pieces(session, inputs, cuts)
             assert_near(results["y"], y, self.dtype == "float16")
             np.testing.assert_array_equal(results["present"], joined[:, -reach:].swapaxes(1, 2))
             if device != "reference":
@@ -340,7 +346,7 @@ def test_what_only_resembles_a_preparation_keeps_its_meaning(name):
     x = b.Reshape(NEAR_MISSES[name](b, "x"), [0, 0, 16])
     attributes = {"q_num_heads": 4, "kv_num_heads": 4, "update_rule": "linear"}
     b.LinearAttention(x, x, "v", outputs=["y", "present"], **attributes)
-    model = b.model(inputs, ["y"], token_axis=1)
+    model = b.model(inputs, ["y"])
     got, want = (runnel.Session(model, device).run(inputs)["y"] for device in ("cpu", "reference"))
     assert_near(got, want, halves=0)
 

@@ -1,12 +1,14 @@
 """A small Qwen3.5 with random weights, exported by onnxruntime-genai's model builder, against
 transformers. Three of its four layers are gated delta, with three value heads to a key head."""
 
+import shutil
 import subprocess
 import sys
 from collections import Counter
 
 import numpy as np
 import pytest
+import simulator
 
 import runnel
 
@@ -98,7 +100,8 @@ def check_logits(qwen, device, keeps_state):
     path, calls, expected = qwen
     model = runnel.Model(path)
     pairs = {port.name: past_of(port.name) for port in model.outputs if port.name != "logits"}
-    session = runnel.Session(model, device, strict=True, state=pairs if keeps_state else None)
+    options = {"state": pairs, "capacity": PROMPT + STEPS} if keeps_state else {}
+    session = runnel.Session(model, device, strict=True, **options)
     pasts = {
         port.name: np.zeros([1, *port.shape[1:]], np.float32)
         if port.name.startswith("past.")
@@ -120,6 +123,7 @@ def check_logits(qwen, device, keeps_state):
         assert not any(step["fallback"] for step in steps)
         ops = Counter(step["op"] for step in steps if step["kernel"] != "reference")
         assert (ops["gated_delta"], ops["causal_conv"]) == (3, 3)
+    assert not keeps_state or session.plan()["plans_built"] == 2  # the prompt's, and a token's
 
 
 @pytest.mark.parametrize("keeps_state", [False, True])
@@ -129,3 +133,9 @@ def test_logits_on_cpu(qwen, keeps_state):
 
 def test_logits_on_gpu(qwen, gpu):
     check_logits(qwen, gpu, keeps_state=True)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="the simulator needs g++")
+def test_logits_on_simulator(qwen, tmp_path):
+    with simulator.start(tmp_path) as process:
+        process.submit(check_logits, qwen, "cuda", keeps_state=True).result()
