@@ -1,4 +1,4 @@
-"""Runs ONNX and TFLite models on the CPU, CUDA and OpenCL.
+"""Runs ONNX, TFLite, TensorFlow and NNEF models on the CPU, CUDA and OpenCL.
 
 session = runnel.Session("model.onnx")
 outputs = session.run({"x": array})

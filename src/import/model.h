@@ -121,8 +121,9 @@ struct rn_model {
     rn_source_value *values;
     int value_count;
     rn_source_graph main;
-    int state_count;    /* slots that a session keeps between runs; see lower.h */
-    const void *detail; /* the format's own */
+    int state_count;          /* slots that a session keeps between runs; see lower.h */
+    const void *detail;       /* the format's own */
+    bool drops_unread_inputs; /* for a format whose files do not list their inputs */
 
     /* The rest is model.c's own. */
     rn_metadata *metadata;

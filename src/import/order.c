@@ -279,7 +279,8 @@ static rn_status order_model(ordering *o, const rn_load_options *options)
     }
     RN_TRY(order_graph(o, main));
 
-    if (options->input_count > 0) { /* the file's own inputs follow, where they are still needed */
+    /* The file's own inputs follow the caller's, where they are still needed. */
+    if (options->input_count > 0 || model->drops_unread_inputs) {
         int count = (int)options->input_count;
         for (int i = 0; i < main->input_count; i++)
             if (model->values[main->inputs[i]].is_read && !contains(inputs, count, main->inputs[i]))

@@ -39,7 +39,7 @@ def test_ends_are_inferred():
     g.Neg(g.input("x", [-1]), name="negated")
     g.Assert(g.Const(value=tensor("str", [], field(8, "no"))), name="check")
     g.Identity(X, name="weights/read")
-    g.NoOp(name="init")
+    g.NoOp("^" + g.Identity(g.input("unused_control_flow_input")), name="init")
     [x] = runnel.Model(g.bytes()).inputs
     assert (x.name, x.type, x.shape) == ("x", "float32", (-1,))
     assert run(g, {"x": X}) == {"top": [2], "top:1": [1]}
@@ -262,6 +262,15 @@ def test_blocks_become_a_dilation(margin, outputs):
         np.testing.assert_allclose(session.run({"x": x})["y"], np.maximum(y, 0), atol=1e-5)
         steps = [step["op"] for step in session.plan()["steps"]]
         assert (steps == ["conv"]) == (outputs == ["y"])
+
+
+@pytest.mark.parametrize("margin", [0, RATE])
+def test_dilation_streams(margin):
+    content, x = dilated_graph(margin).bytes(), floats(1, 31, 2)
+    stream = runnel.Stream(content, axes={"x": 1}, pulse=3, device="cpu")
+    pieces = [stream.push({"x": chunk}) for chunk in np.split(x, [5, 18], 1)] + [stream.flush()]
+    whole = runnel.Session(content, device="cpu").run({"x": x})["y"]
+    np.testing.assert_allclose(np.concatenate([p["y"] for p in pieces], 1), whole, atol=1e-5)
 
 
 def test_data_formats_agree(each_device):

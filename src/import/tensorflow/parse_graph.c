@@ -310,6 +310,7 @@ static void parse_main(rn_tf_parser *p)
         if (node->role == RN_TF_INPUT)
             add_port(p, &main->inputs, &main->input_count, node->first_value);
     }
+    p->model->drops_unread_inputs = true; /* freezing leaves placeholders where variables were */
     infer_outputs(p, &drafts, true);
     if (main->output_count == 0)
         infer_outputs(p, &drafts, false);
