@@ -167,7 +167,7 @@ static const option table[] = {
      parse_threads,
      offsetof(rn_options, settings.threads)},
     {{"precision", RN_OPTION_VALUE, "f32|f16",
-      "f16 lets a GPU store activations and weights as halves; sums stay float32"},
+      "f16 lets a GPU or a recent Arm CPU use halves; long sums stay float32"},
      parse_precision,
      offsetof(rn_options, settings.half)},
     {{"strict", RN_OPTION_SWITCH, "true|false", "fail instead of running a node on the CPU"},
