@@ -8,6 +8,7 @@ enum {
     MAX_BLOCK_ROWS = 256,
     MIN_BLOCK_ROWS = 64, /* enough work on a panel to hide its way from memory */
     BLOCKS_PER_THREAD = 4,
+    CACHE_LINE = 64,
     LONE_ROW_PANELS = 4, /* that the kernel takes at once */
 };
 
@@ -16,6 +17,7 @@ typedef struct {
     int64_t row_count, block_rows, block_columns;
     int64_t row_blocks, section_blocks, sections;
     bool distant;
+    rn_cpu_private copies; /* of a block of rows, if they have any bytes */
 } gemm_state;
 
 static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cpu_block block,
@@ -27,6 +29,17 @@ static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cp
         int64_t count = rn_cpu_run_length(walk, block.row + i, block.rows - i);
         for (int64_t k = 0; k < count; k++)
             rows[i++] = first + k * step;
+    }
+}
+
+static void copy_rows(const gemm_state *s, const rn_cpu_range *range, const char **rows,
+                      int64_t count)
+{
+    const int64_t depth = s->gemm.panels.depth;
+    char *to = rn_cpu_own(range, s->copies);
+    for (int64_t i = 0; i < count; i++, to += depth * RN_WORD + CACHE_LINE) {
+        range->kernels->convert[RN_F32][RN_F32](&(rn_move_job){to, 0, rows[i], 0, 1, depth});
+        rows[i] = to;
     }
 }
 
@@ -72,6 +85,8 @@ static void multiply_blocks(const void *state, const rn_cpu_range *range)
             int64_t offset = g->offset + rn_cpu_offset(&g->batches, batch);
             find_rows(&g->rows, (const char *)rn_cpu_at(range, g->operand) + offset * size, size,
                       block, rows);
+            if (s->copies.bytes)
+                copy_rows(s, range, rows, block.rows);
             if (g->panels.has_row_terms)
                 find_row_terms(&g->panels, range, &job, row_terms);
         }
@@ -123,6 +138,19 @@ static void choose_blocks(const rn_cpu_draft *d, gemm_state *s, int64_t batches,
     s->section_blocks = rn_ceil_div(column_blocks, s->sections);
 }
 
+/* Rows that are whole pages apart fall into one set of L1, and evict each other. With many columns,
+ * a copy with another pitch pays. */
+static bool rows_collide(const rn_cpu_draft *d, const gemm_state *s)
+{
+    enum { PAGE = 4096, MIN_COLUMNS = 256 };
+    const rn_cpu_gemm *g = &s->gemm;
+    int64_t pitch =
+        g->rows.strides[g->rows.shape.rank - 1] * (int64_t)rn_type_size(g->panels.row_type);
+    return pitch != 0 && pitch % PAGE == 0 && g->panels.run_count == 1 &&
+           s->row_count >= d->kernels->tile_rows &&
+           s->section_blocks * s->block_columns >= MIN_COLUMNS;
+}
+
 void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
 {
     enum { LEAST_ROWS = 4 }; /* with fewer, the time goes to reading the panels */
@@ -136,6 +164,8 @@ void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
     s.distant = !rn_cpu_is_buffered(&gemm->epilogue) &&
                 s.row_count * panels->columns > rn_cpu_caches(d).second / 2 / RN_WORD;
     choose_blocks(d, &s, batches, rn_cpu_threads_for(d, cycles));
+    if (rows_collide(d, &s))
+        s.copies = rn_cpu_private_scratch(d, s.block_rows * (panels->depth * RN_WORD + CACHE_LINE));
     rn_cpu_phase(d, multiply_blocks, &s, sizeof s,
                  batches * s.sections * s.row_blocks * s.section_blocks, cycles);
 }

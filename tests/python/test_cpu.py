@@ -86,6 +86,12 @@ def deep_product(g):
     return any_epilogue(g, y)
 
 
+def page_aligned_rows(g):
+    rows, depth = g.integer(9, 150), g.pick(1024, 2048)
+    weights = g.factor([depth, g.integer(520, 600)], "float32", depth, 1)
+    return any_epilogue(g, g.MatMul(g.input([rows, depth]), weights))
+
+
 def tall_product(g):
     rows, depth, columns = g.integer(500, 3000), g.integer(3, 40), g.pick(3, 24, 700)
     return any_epilogue(
@@ -150,6 +156,7 @@ KERNELS = {
     many_tiles: "winograd 4x4",
     few_tiles: "winograd",
     deep_product: "gemm",
+    page_aligned_rows: "gemm",
     tall_product: "gemm",
     thin_conv: "window gemm",
     transposed_depthwise: "depthwise",

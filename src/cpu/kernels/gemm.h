@@ -124,14 +124,17 @@ INLINE void multiply_steps(tile t, const char *const *a, ptrdiff_t offset, int c
 #define carry_halves(t, totals) (void)(totals)
 #endif
 
-/* A tile's results and addends are a line in each of several rows, which hardware does not foresee.
- */
+/* A tile's results and addends are a line or two in each of several rows, which hardware does not
+ * foresee. A caller's tensor may not start on a line. */
 INLINE void fetch_rows(tile t, const void *words, ptrdiff_t pitch)
 {
-    const int32_t *first = (const int32_t *)words + t.row * pitch + t.column;
-    UNROLLED
-    for (int r = 0; r < t.rows; r++)
-        __builtin_prefetch(first + r * pitch);
+    const char *row = (const char *)((const int32_t *)words + t.row * pitch + t.column);
+    for (int r = 0; r < t.rows; r++, row += pitch * RN_WORD) {
+        UNROLLED
+        for (size_t at = 0; at < t.vectors * sizeof(vi); at += FETCH_BYTES)
+            __builtin_prefetch(row + at);
+        __builtin_prefetch(row + t.vectors * sizeof(vi) - 1);
+    }
 }
 
 /* Takes the words from `offset` to `end` of each row, and returns where it left the panel. */

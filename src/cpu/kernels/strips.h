@@ -13,6 +13,7 @@ enum {
     STRIP_COLUMNS = RN_STRIP_VECTORS * LANES,
     STRIP_SUMS = RN_STRIP_ROWS * RN_STRIP_VECTORS,
     GROUP_VECTORS = 32 / LANES,
+    MAX_JOINED_GROUPS = 8, /* of one block, which a lone row of floats scales together */
     STRIP_FETCH_BYTES =
         8192, /* two pages ahead, which hides their misses of the address cache too */
 };
@@ -222,13 +223,16 @@ INLINE void multiply_codes(const strip_tile *t, const rn_strip_weights *shared, 
     const size_t group_bytes = w.group * STRIP_COLUMNS / (t->type == RN_U8 ? 1 : 2);
     const char *words = (const char *)w.codes + strip * groups * group_bytes;
     size_t offset = groups * sizeof(rn_strip_group), block = strip * w.blocks * STRIP_COLUMNS;
-    for (size_t g = 0, in_block = 0; g < groups; g++, words += group_bytes) {
+    const size_t joined = t->count == 1 && !int8 ? least(w.block / w.group, MAX_JOINED_GROUPS) : 1;
+    for (size_t g = 0, in_block = 0, count = 1; g < groups; g += count) {
+        if (t->count == 1 && !int8)
+            count = in_block + joined * w.group <= w.block ? least(joined, groups - g) : 1;
         vf sums[STRIP_SUMS];
         if (int8)
             sum_bytes(t, words, offset, w.group, sums);
         else
-            sum_floats(t, words, offset, w.group, sums);
-        offset += w.group * (int8 ? 1 : RN_WORD);
+            sum_floats(t, words, offset, count * w.group, sums);
+        offset += count * w.group * (int8 ? 1 : RN_WORD), words += count * group_bytes;
         UNROLLED
         for (int v = 0; v < RN_STRIP_VECTORS; v++) {
             size_t at = block + v * LANES;
@@ -238,11 +242,14 @@ INLINE void multiply_codes(const strip_tile *t, const rn_strip_weights *shared, 
             for (int r = 0; r < t->count; r++) {
                 const rn_strip_group *row = (const rn_strip_group *)t->rows[r] + g;
                 int i = r * RN_STRIP_VECTORS + v;
-                vf sum = vf_fma(-zeros, vf_splat(row->sum), int8 ? sums[i] * row->scale : sums[i]);
+                float row_sum = row->sum;
+                for (size_t k = 1; k < count; k++)
+                    row_sum += row[k].sum;
+                vf sum = vf_fma(-zeros, vf_splat(row_sum), int8 ? sums[i] * row->scale : sums[i]);
                 totals[i] = vf_fma(sum, scales, totals[i]);
             }
         }
-        if ((in_block += w.group) == w.block)
+        if ((in_block += count * w.group) == w.block)
             in_block = 0, block += STRIP_COLUMNS;
     }
 }

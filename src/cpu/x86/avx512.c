@@ -141,7 +141,7 @@ INLINE vi vi_mul_high(vi a, vi b, vi c)
 {
     const vi unit = vi_splat(1 << 30);
     __m512i even = mul_even(a, b) + mul_even(c, unit), odd = mul_odd(a, b) + mul_odd(c, unit);
-    return (vi)_mm512_mask_blend_epi32(ODD_LANES, (__m512i)odd_lanes(even), odd);
+    return (vi)_mm512_mask_shuffle_epi32(odd, (__mmask16)~ODD_LANES, even, _MM_PERM_DDBB);
 }
 
 INLINE vi vi_shift_round(vi x, vi count)
