@@ -25,6 +25,7 @@ enum {
     POINTWISE_ROWS = 240,
     DIRECT_WIDTH = 4, /* of the output, at most */
     DIRECT_PIXELS = 16,
+    CYCLES_PER_MOVE = 4, /* of a vector */
 };
 
 /* One spatial axis, cut into parts. */
@@ -452,8 +453,9 @@ bool rn_cpu_depthwise(rn_cpu_draft *d)
         read_input(d, &s);
     s.weights = pack_weights(d, &s, attrs->weight_zero);
     s.epilogue = rn_cpu_plan_epilogue(d);
-    double cycles =
-        (d->step->info.flops / 4 + 2 * (double)rn_count(node->in[0])) / d->kernels->lanes;
+    double moves = (double)rn_count(node->in[0]) +
+                   (double)rn_count(node->out[0]) * (rn_cpu_is_buffered(&s.epilogue) ? 3 : 1);
+    double cycles = (d->step->info.flops / 2 + CYCLES_PER_MOVE * moves) / d->kernels->lanes;
     if (direct) {
         add_direct_phase(d, &s, cycles);
         return true;

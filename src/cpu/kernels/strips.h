@@ -76,12 +76,12 @@ INLINE float round_group(vf x[GROUP_VECTORS], int8_t *to, size_t count)
     return extent / INT8_MAX;
 }
 
-/* The product masks a code where it lies in its half of the word, which saves a shift. These undo
+/* The product masks a code where it lies in its word or half of it, which saves a shift. These undo
  * that, for codes of 4 and of 8 bits. */
 #define TWICE(...) __VA_ARGS__, __VA_ARGS__
 static const float code_weights[2][32] = {
     {TWICE(TWICE(TWICE(1, 0x1p-8f), TWICE(0x1p-4f, 0x1p-12f)))},
-    {TWICE(TWICE(TWICE(TWICE(1, 0x1p-8f))))},
+    {TWICE(TWICE(TWICE(1, 0x1p-8f, 0x1p-16f, 1)))},
 };
 
 static void strip_prepare(const rn_strip_weights *w, const float *row, size_t length, void *out)
@@ -168,6 +168,8 @@ INLINE void sum_floats(const strip_tile *t, const char *words, size_t offset, si
             UNROLLED
             for (int k = 0; k < per_word; k++) {
                 vu code = word >> (code_shift(k) & 16) & mask << code_shift(k) % 16;
+                if (t->type == RN_U8)
+                    code = k < 3 ? word & mask << code_shift(k) : word >> code_shift(k);
                 add_step(t, offset + k * RN_WORD, vi_to_float((vi)code), v,
                          sums_for_step(t, sums, k));
             }
