@@ -3,6 +3,7 @@
 
 #include "graph/edit.h"
 #include "ops/copy.h"
+#include "ops/gather.h"
 #include "ops/map.h"
 #include "ops/reshape.h"
 #include "ops/ring.h"
@@ -45,6 +46,16 @@ void rn_set_track(rn_rewriter *rw, const rn_value *value, rn_value *frames, int6
     rn_need_lead(rw, rn_step_frames(rw, time, delay));
 }
 
+/* A constant that takes a state to make, such as a running count, is known as far as the probe
+ * goes. */
+static rn_value *look_up(rn_rewriter *rw, const rn_value *value, rn_value *frames)
+{
+    const rn_time *time = rn_time_of(rw, value);
+    if (!value->constant || time->outer != 1)
+        rn_refuse(rw->b, "its mask does not follow from the positions alone");
+    return rn_gather(rw->b, rn_graph_import(rw->b, value, rw->copies), frames, time->axis, 0);
+}
+
 rn_value *rn_select_frames(rn_rewriter *rw, const rn_value *value, const rn_selection *selections)
 {
     rn_track *track = rn_track_of(rw, value);
@@ -54,7 +65,7 @@ rn_value *rn_select_frames(rn_rewriter *rw, const rn_value *value, const rn_sele
             return entry->result;
 
     if (track->frames && selections->given)
-        rn_refuse(rw->b, "its mask does not follow from the positions alone");
+        return look_up(rw, value, selections->given);
     if (!track->frames && !value->producer)
         rn_refuse(rw->b, "it uses a table that depends on the total length");
     rn_value *result = track->frames ? rn_read_frames(rw, value, selections->frames)

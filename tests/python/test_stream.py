@@ -221,6 +221,12 @@ def test_tokens_with_a_table_of_positions():
     check(net, attend(net, x, lambda q, k: mask), capacity=64, length=41, pulse=3)
 
 
+def test_a_mask_from_counted_positions():
+    net, x = one_sequence()
+    counted = net.CumSum(net.Expand(1, net.Unsqueeze(net.length(x), [0])), 0)
+    check(net, attend(net, x, lambda q, k: band(net, 5)(net.Unsqueeze(counted, [1]), counted)))
+
+
 def test_attention_over_all_the_past_needs_a_capacity():
     net, x = one_sequence()
     y = attend(net, x, net.GreaterOrEqual)

@@ -2,6 +2,7 @@
 #include "import/onnx/operators.h"
 
 #include "import/onnx/conv.h"
+#include "ops/conv.h"
 #include "ops/copy.h"
 #include "ops/indexing.h"
 #include "ops/iota.h"
@@ -214,6 +215,29 @@ static void lower_max_unpool(rn_builder *b, const rn_source_node *node, rn_value
     out[0] = rn_reshape(b, flat, shape);
 }
 
+/* The same sums as a deconv that sends entry t to tap t. That is more work, but can stream. */
+static rn_value *overlap_and_add(rn_builder *b, rn_value *columns, const rn_window *window,
+                                 const rn_shape *image)
+{
+    int64_t taps = rn_window_taps(window);
+    rn_conv_attrs attrs = {*window, 1};
+    rn_shape patches = RN_SHAPE(image->dims[0] * image->dims[1], taps), kernel = RN_SHAPE(1);
+    for (int i = 0; i < window->rank; i++) {
+        rn_window_axis *axis = &attrs.window.axes[i];
+        int64_t count = rn_window_outputs(axis, image->dims[2 + i]);
+        axis->after =
+            (count - 1) * axis->stride + rn_window_span(axis) - axis->before - image->dims[2 + i];
+        rn_push_dim(b, &patches, count);
+        rn_push_dim(b, &kernel, axis->size);
+    }
+    rn_push_dim(b, &kernel, taps);
+    rn_value *entries = rn_iota(b, RN_I32, taps);
+    rn_value *identity =
+        rn_cast(b, rn_equal(b, rn_along_axis(b, entries, 0, 2), entries), columns->type);
+    rn_value *x = rn_move_axis(b, rn_reshape(b, columns, patches), 1, -1);
+    return rn_reshape(b, rn_deconv(b, x, rn_reshape(b, identity, kernel), NULL, &attrs), *image);
+}
+
 /* Adds each column entry to its place in the image. Those in the padding go to a spare last row. */
 static void lower_col2im(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
@@ -225,8 +249,15 @@ static void lower_col2im(rn_builder *b, const rn_source_node *node, rn_value **i
         rn_push_dim(b, &image, extents[i]);
     image = rn_check_shape(b, image.dims, image.rank);
     rn_window window = rn_onnx_window(b, node, &image, rn_read_ints(b, in[2]));
+    int64_t taps = 1;
+    for (int i = 0; i < window.rank; i++)
+        taps = rn_check_product(b, taps, window.axes[i].size);
+    image.dims[1] = rn_dim(in[0], 1) / taps;
+    if (b->graph->is_probe) {
+        out[0] = overlap_and_add(b, in[0], &window, &image);
+        return;
+    }
     tap_table table = list_taps(b, &window, &image);
-    image.dims[1] = rn_dim(in[0], 1) / table.taps;
     rn_onnx_check_shape(b, in[0], "the input",
                         RN_SHAPE(image.dims[0], image.dims[1] * table.taps, table.windows));
 

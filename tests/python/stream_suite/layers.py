@@ -103,6 +103,15 @@ def deconv(net, x):
 
 
 @layer
+def overlap_add(net, x):
+    hop = net.number(1, 3)
+    length = net.Unsqueeze(net.Add(net.Mul(net.length(x), hop), 3 - hop), [0])
+    picture = net.Concat([1], length, axis=0)
+    y = net.Col2Im(convolve(net, x, channels=6), picture, [1, 3], strides=[1, hop])
+    return Sequence(net.Squeeze(y, [2]), 2)
+
+
+@layer
 def stft(net, x):
     size, hop = net.pick(4, 6), stride_of(net)
     signal = net.Transpose(net.ReduceMean(x, [1]), perm=[0, 2, 1])
