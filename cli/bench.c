@@ -227,6 +227,8 @@ static rn_status bench(job *task)
     result.plan = *plan;
     if (request_has_switch(task->asked, "profile"))
         RN_TRY(profile(task, &result.plan));
+    if (task->asked->trace)
+        RN_TRY(plan_write_trace(&result.plan, task->asked->trace));
     (task->asked->json ? write_json : print_report)(task, &result);
     return RN_OK;
 }

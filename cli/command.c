@@ -31,6 +31,10 @@ static const flag flags[] = {
     {"pcm", 0, TAKES_FRAMES, SWITCH, FIELD(pcm), "", "the standard input has 16-bit samples"},
     {"seconds", 0, TAKES_TIMING, DURATION, FIELD(seconds), "S", "how long to measure (2)"},
     {"runs", 0, TAKES_TIMING, COUNT, FIELD(runs), "N", "measure this many runs instead"},
+    {"trace", 0, TAKES_TIMING, TEXT, FIELD(trace), "FILE.json",
+     "profile, and write a trace that Perfetto opens"},
+    {"dot", 0, TAKES_DRAWING, SWITCH, FIELD(dot), "",
+     "draw the plan for Graphviz, coloured by device"},
     {"json", 0, 0, SWITCH, FIELD(json), "", "report in JSON"},
     {"help", 'h', 0, SWITCH, FIELD(help), "", "print this help"},
 };
@@ -184,6 +188,8 @@ rn_status parse_request(rn_arena *arena, const command *chosen, char **words, in
         else
             RN_TRY(take_flag(&reader, word, chosen, out));
     }
+    if (out->trace) /* its flag has left room for this */
+        out->settings[out->setting_count++] = (setting){"profile", "true"};
     return out->help ? RN_OK : check_request(chosen, out);
 }
 

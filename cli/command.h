@@ -10,7 +10,8 @@ enum {
     TAKES_OUTPUT = 2,
     TAKES_CLASSES = 4,
     TAKES_TIMING = 8,
-    TAKES_FRAMES = 16 /* raw ones, on the standard input and output */
+    TAKES_FRAMES = 16, /* raw ones, on the standard input and output */
+    TAKES_DRAWING = 32
 };
 
 /* One of the library's options. */
@@ -19,7 +20,7 @@ typedef struct {
 } setting;
 
 typedef struct {
-    bool help, json;
+    bool help, json, dot;
     const char *model, *device;
     const char **inputs;
     size_t input_count;
@@ -32,6 +33,7 @@ typedef struct {
 
     size_t runs; /* 0: as many as fit in `seconds` */
     double seconds;
+    const char *trace;
 } request;
 
 typedef struct {

@@ -177,6 +177,11 @@ static rn_status inspect(job *task)
 {
     const rn_plan_info *plan = NULL;
     rn_status status = make_plan(task, &plan);
+    if (task->asked->dot) {
+        if (status == RN_OK)
+            plan_draw(plan);
+        return status;
+    }
     const char *problem = NULL;
     if (status != RN_OK) {
         plan = NULL;
@@ -203,6 +208,6 @@ const command inspect_command = {
         "plan. Inputs that are not given are random. A model that cannot be planned is a failure\n"
         "only if --device is given. With --axis it shows the model as a stream: delay, rings and "
         "step.",
-    .takes = TAKES_MODEL,
+    .takes = TAKES_MODEL | TAKES_DRAWING,
     .execute = execute,
 };

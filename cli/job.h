@@ -44,4 +44,12 @@ void plan_write_json(const rn_plan_info *plan);
 void stream_print(const rn_stream *stream, bool with_rings);
 void stream_write_json(const rn_stream *stream);
 
+/* ---- plan_pictures.c ---- */
+
+/* Prints the steps and what passes between them in Graphviz's language. */
+void plan_draw(const rn_plan_info *plan);
+
+/* Writes the timed steps, end to end, in the Trace Event format. */
+rn_status plan_write_trace(const rn_plan_info *plan, const char *path);
+
 #endif

@@ -97,56 +97,67 @@ void print_duration(double seconds)
         printf("%.2f s", seconds);
 }
 
+static FILE *json_file; /* NULL for the standard output */
 static int json_depth;
 static bool json_needs_comma;
 
+void json_redirect(FILE *file)
+{
+    json_file = file;
+}
+
+static FILE *json_out(void)
+{
+    return json_file ? json_file : stdout;
+}
+
 static void quote(rn_bytes text)
 {
-    putchar('"');
+    fputc('"', json_out());
     for (size_t i = 0, size; i < text.size; i += size) {
         uint32_t code;
         size = decode(text.data + i, text.size - i, &code);
         if (is_unprintable(code))
-            printf("\\u%04x", code == INVALID ? 0xfffd : code);
+            fprintf(json_out(), "\\u%04x", code == INVALID ? 0xfffd : code);
         else if (code == '"' || code == '\\')
-            printf("\\%c", (char)code);
+            fprintf(json_out(), "\\%c", (char)code);
         else
-            fwrite(text.data + i, 1, size, stdout);
+            fwrite(text.data + i, 1, size, json_out());
     }
-    putchar('"');
+    fputc('"', json_out());
 }
 
 static void start_value(const char *key)
 {
     if (json_needs_comma)
-        printf(", ");
+        fprintf(json_out(), ", ");
     json_needs_comma = true;
     if (key) {
         quote(bytes_of(key));
-        printf(": ");
+        fprintf(json_out(), ": ");
     }
 }
 
 void json_open(const char *key, char bracket)
 {
     start_value(key);
-    putchar(bracket);
+    fputc(bracket, json_out());
     json_depth++;
     json_needs_comma = false;
 }
 
 void json_close(char bracket)
 {
-    putchar(bracket);
-    json_needs_comma = true;
-    if (--json_depth == 0)
-        putchar('\n');
+    fputc(bracket, json_out());
+    json_needs_comma = --json_depth > 0;
+    if (json_depth == 0)
+        fputc('\n', json_out());
 }
 
 static void json_word(const char *key, const char *word)
 {
     start_value(key);
-    fputs(word, stdout);
+    fputs(word, json_out());
 }
 
 void json_bytes(const char *key, rn_bytes text)
@@ -166,7 +177,7 @@ void json_text(const char *key, const char *text)
 void json_integer(const char *key, int64_t value)
 {
     start_value(key);
-    printf("%lld", (long long)value);
+    fprintf(json_out(), "%lld", (long long)value);
 }
 
 void json_number(const char *key, double value)

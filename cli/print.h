@@ -28,6 +28,9 @@ rn_bytes bytes_of(const char *text);
 
 /* ---- One JSON document, on the standard output ---- */
 
+/* Sends documents to `file` instead, until it is called with NULL. */
+void json_redirect(FILE *file);
+
 /* `key` is NULL for the document itself and for the items of an array. */
 void json_open(const char *key, char bracket);
 void json_close(char bracket);

@@ -338,6 +338,10 @@ typedef struct rn_step_info {
      * of the reference kernels, and how far they may be. The step is wrong if error > tolerance.
      * Floats are measured relative to the tensor's largest magnitude. */
     double error, tolerance;
+
+    /* The earlier steps of its stage whose results it reads. */
+    size_t source_count;
+    const struct rn_step_info *const *sources;
 } rn_step_info;
 
 typedef struct rn_plan_info {

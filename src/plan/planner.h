@@ -16,10 +16,11 @@ typedef struct rn_slot {
     rn_slot_kind kind;
     int site;
     size_t bytes;
-    size_t index;       /* of the arena's block, the input or the output */
-    rn_span span;       /* FIXED: where it is. ARENA: the offset in its block */
-    size_t first, last; /* ARENA: the steps between which it is in use */
-    rn_weight *weight;  /* FIXED: the reference that the plan holds, if any */
+    size_t index;                   /* of the arena's block, the input or the output */
+    rn_span span;                   /* FIXED: where it is. ARENA: the offset in its block */
+    size_t first, last;             /* ARENA: the steps between which it is in use */
+    rn_weight *weight;              /* FIXED: the reference that the plan holds, if any */
+    struct rn_writer_list *writers; /* while scheduling: the latest first */
 } rn_slot;
 
 typedef struct {

@@ -35,13 +35,54 @@ static rn_status locate(rn_planner *planner, rn_value *value, int site, place *o
     return RN_OK;
 }
 
+struct rn_writer_list {
+    const rn_step *step;
+    const rn_operand *operand;
+    struct rn_writer_list *earlier;
+};
+
+static rn_status add_source(rn_arena *arena, rn_step_info *info, const rn_step_info *source)
+{
+    const rn_step_info **sources = (const rn_step_info **)info->sources;
+    if (info->source_count > 0 && sources[info->source_count - 1] == source)
+        return RN_OK;
+    if (!(sources = rn_arena_grow(arena, sources, info->source_count, sizeof source)))
+        return RN_ERR_MEMORY;
+    sources[info->source_count++] = source;
+    info->sources = sources;
+    return RN_OK;
+}
+
+/* For reports. A tensor has several writers where the parts of a concat are made in place. */
+static rn_status link_operand(rn_arena *arena, rn_step *step, const rn_operand *operand)
+{
+    enum { MOST_WRITERS = 64 };
+    struct rn_writer_list *writer = operand->slot->writers;
+    for (int i = 0; operand->access == RN_ACCESS_READ && writer && i < MOST_WRITERS; i++) {
+        const rn_operand *written = writer->operand;
+        if (writer->step != step && written->slot_offset < operand->slot_offset + operand->bytes &&
+            operand->slot_offset < written->slot_offset + written->bytes)
+            RN_TRY(add_source(arena, &step->info, &writer->step->info));
+        writer = writer->earlier;
+    }
+    if (operand->access != RN_ACCESS_WRITE)
+        return RN_OK;
+    if (!(writer = RN_ARENA_NEW(arena, struct rn_writer_list, 1)))
+        return RN_ERR_MEMORY;
+    *writer = (struct rn_writer_list){step, operand, operand->slot->writers};
+    operand->slot->writers = writer;
+    return RN_OK;
+}
+
 static rn_status append(rn_plan *plan, rn_step *step)
 {
     step->spans = RN_ARENA_NEW(&plan->graph.arena, rn_span, (size_t)step->operand_count);
     if (!step->spans)
         return RN_ERR_MEMORY;
-    for (int i = 0; i < step->operand_count; i++)
+    for (int i = 0; i < step->operand_count; i++) {
         step->operands[i].slot->last = plan->steps.count;
+        RN_TRY(link_operand(&plan->graph.arena, step, &step->operands[i]));
+    }
     return rn_steps_add(&plan->graph.arena, &plan->steps, step);
 }
 

@@ -1,6 +1,8 @@
 """The runnel command: its usage, reports, labels and saved outputs."""
 
+import itertools
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -9,6 +11,8 @@ from command_line import Command
 from numpy.testing import assert_array_equal
 from onnx import helper
 from small_models import difference, identity, model, one_node, port
+from stream_suite import Net
+from stream_suite.layers import convolve
 
 import runnel
 
@@ -188,3 +192,33 @@ def test_labels_that_do_not_fit(command):
     for data, cause in [(b"ant\nbee", "2 classes"), ("a\nb\nc".encode("utf-16"), "UTF-16")]:
         (command.folder / "labels.txt").write_bytes(data)
         assert cause in command.failure("scores.npy", "--labels", "labels.txt")
+
+
+def diamond(command):
+    """Two convs, one with an awkward name, that meet in a third."""
+    net = Net("diamond", batch=1)
+    x = net.sequence(4)
+    left, right = convolve(net, x, 3, 4, name='say "\\\x1b'), convolve(net, x, 3, 4, name="right")
+    command.use(net.model(net.Conv(net.Concat(left, right, axis=2), net.weights(4, 4, 3))))
+
+
+def test_dot_draws_what_each_step_reads(command):
+    diamond(command)
+    drawing = command("inspect", "model.onnx", "--device=reference", "--dot").stdout
+    names = dict(re.findall(r'(\d+) \[fillcolor=lightblue, label="(.*)\\n', drawing))
+    edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+);", drawing)}
+    awkward = r"say \"\\?"
+    assert {edge for edge in edges if edge[0] != edge[1]} == {
+        (awkward, "Concat2"),
+        ("right", "Concat2"),
+        ("Concat2", "Conv3"),
+    }
+
+
+def test_trace_has_the_profiled_steps_end_to_end(command):
+    diamond(command)
+    steps = command.report("bench", "--runs=1", "--trace=trace.json")["plan"]["steps"]
+    events = json.loads((command.folder / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events] == [step["name"] for step in steps]
+    assert [event["dur"] for event in events] == pytest.approx([s["seconds"] * 1e6 for s in steps])
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(events))
