@@ -50,5 +50,6 @@ def from_onnx(source: Path, path: Path) -> Path:
     import tract
 
     writer = tract.nnef().with_tract_transformers().with_onnx().with_extended_identifier_syntax()
-    writer.write_model_to_tar(tract.onnx().load(source).into_model(), path)
-    return path
+    unfinished = path.with_suffix(".partial")
+    writer.write_model_to_tar(tract.onnx().load(source).into_model(), unfinished)
+    return unfinished.replace(path)

@@ -77,9 +77,10 @@ TWINS: dict[str, Callable[[], tuple[Path, Path]]] = {
     "efficientnet_b0_pb": partial(keras_twins, "EfficientNetB0"),
     **{
         f"{name}_{writer}_nnef": partial(nnef_twins, name, writer)
-        for name in ("mobilenet_v2", "efficientnet_b0", "resnet50", "bert_base")
+        for name in ("mobilenet_v2", "efficientnet_b0", "resnet50")
         for writer in ("torch", "tract")
     },
+    "bert_base_torch_nnef": partial(nnef_twins, "bert_base", "torch"),  # tract cannot write it
 }
 
 
