@@ -2,10 +2,10 @@
 
     python bench/cpu.py [WORKLOAD | FOLDER]... [--only GLOB]... [--threads N]... [--json FILE]
 
-It always has MobileNetV2, ResNet-50, BERT-base, quantised MiniLM, and the checks `matmul`,
-`scaling`, `call` and `load`; --only picks among all of these by name. A WORKLOAD is a further name
-from workloads.py. A FOLDER holds model.*, inputs.npz and perhaps the expected outputs.npz, or else
-such folders and a manifest.json with their types and tolerances.
+It always has MobileNetV2 as ONNX and as TFLite, ResNet-50, BERT-base, quantised MiniLM, and the
+checks `matmul`, `scaling`, `call` and `load`; --only picks among all of these by name. A WORKLOAD
+is a further name from workloads.py. A FOLDER holds model.*, inputs.npz and perhaps the expected
+outputs.npz, or else such folders and a manifest.json with their types and tolerances.
 
 A speed-up is over the fastest of ONNX Runtime, LiteRT and tract that runs the file. OpenVINO is
 shown beside them. Outputs are compared first. Each thread count gets a new process, pinned to as
@@ -41,7 +41,7 @@ import peers
 
 import runnel
 
-MODELS = ("mobilenet_v2", "resnet50", "bert_base", cpu_cases.MINILM)
+MODELS = ("mobilenet_v2", cpu_cases.MOBILENET_TFLITE, "resnet50", "bert_base", cpu_cases.MINILM)
 
 # The least speed-ups: the geometric mean, and any one model's.
 TARGETS = {"float": (1.25, 0.95), "integer": (1.1, 0.9)}
@@ -130,9 +130,11 @@ def measure(name: str, threads: int, seconds: float, chosen: list[peers.Peer]) -
         return result
 
     engines, outputs = {}, []
-    for peer in (peer for peer in chosen if case.path.suffix in peer.suffixes):
+    for peer in chosen:
         try:
-            engine = peer.load(case.path, case.inputs, threads)
+            if not (path := case.path_for(peer)):
+                continue
+            engine = peer.load(path, case.inputs, threads)
             outputs.append(engine())
             engines[peer] = engine
         except Exception as error:  # each has errors of its own
@@ -293,6 +295,8 @@ def main() -> int:
     arguments = parse_arguments()
     counts, seconds = arguments.threads or [1, 2], arguments.seconds
     chosen = [peer for peer in peers.PEERS if peer.package not in arguments.skip]
+    if absent := [peer.package for peer in chosen if not peer.is_installed]:
+        raise SystemExit(f"install these peers, or leave them out with --skip: {' '.join(absent)}")
 
     def is_wanted(name: str) -> bool:
         return any(fnmatch.fnmatch(Path(name).name, glob) for glob in arguments.only or ["*"])

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 import peers
+import tflite_export
 import workloads
 from peers import Tensors
 
+MOBILENET_TFLITE = "mobilenet_v2_tflite"
 MINILM = "minilm_quantised"
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MINILM_TOKENS = 128
@@ -26,6 +28,15 @@ class Case:
     is_quantised: bool = False
     spreads: dict[str, float] = field(default_factory=dict)  # between good engines, by output
     options: dict[str, Any] = field(default_factory=dict)
+
+    def path_for(self, peer: peers.Peer) -> Path | None:
+        """No rival reads a frozen graph from Python, so LiteRT gets it converted."""
+        if self.path.suffix in peer.suffixes:
+            return self.path
+        if self.path.suffix != ".pb" or ".tflite" not in peer.suffixes:
+            return None
+        shapes = {name: list(array.shape) for name, array in self.inputs.items()}
+        return tflite_export.from_frozen_graph(self.path, shapes, self.options["outputs"])
 
     def is_right(self, got: Tensors, from_peer: Tensors) -> bool:
         """Tight for floats. A quantised model gets a little over what separates good engines."""
@@ -53,6 +64,9 @@ def expand(names: list[str]) -> Iterator[str]:
 def load(name: str) -> Case:
     if name in workloads.NAMES:
         return Case(workloads.onnx_path(name), {"x": workloads.example_input(name)})
+    if name == MOBILENET_TFLITE:
+        image = workloads.example_input("mobilenet_v2").transpose(0, 2, 3, 1).copy()
+        return Case(tflite_export.keras_twins("MobileNetV2")[1], {"x": image})
     return _minilm() if name == MINILM else _folder(Path(name))
 
 

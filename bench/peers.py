@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -22,6 +23,10 @@ class Peer:
     suffixes: tuple[str, ...]  # of the files that it reads from Python
     load: Callable[[Path, Tensors, int], Engine]
     is_rival: bool = True  # else it is shown, but no target is set against it
+
+    @property
+    def is_installed(self) -> bool:
+        return any(importlib.metadata.distributions(name=self.package))
 
 
 def onnx_runtime(path: Path, inputs: Tensors, threads: int) -> Engine:

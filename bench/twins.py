@@ -17,39 +17,13 @@ from pathlib import Path
 import cpu
 import nnef_export
 import numpy as np
+import tflite_export
 import workloads
 
 import runnel
 
 MAX_RATIO = 1.1
 MAX_ERROR = 1e-3
-
-
-def export_keras(name: str, frozen_path: Path, tflite_path: Path) -> None:
-    import keras
-    import tensorflow as tf
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    keras.utils.set_random_seed(1)
-    model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
-    shape = model.input_shape[1:]
-    for layer in model.layers:  # fresh batch norms would let the signal die out
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(tf.random.normal([2, *shape]), training=True)
-
-    function = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([1, *shape]))
-    frozen = convert_variables_to_constants_v2(function)
-    frozen_path.parent.mkdir(parents=True, exist_ok=True)
-    frozen_path.write_bytes(frozen.graph.as_graph_def().SerializeToString())
-    tflite_path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
-
-
-def keras_twins(name: str) -> tuple[Path, Path]:
-    frozen, tflite = (workloads.cache_folder() / f"{name}.{end}" for end in ("pb", "tflite"))
-    if not tflite.exists():
-        cpu.apart(1, export_keras, name, frozen, tflite)
-    return frozen, tflite
 
 
 def export_torch(name: str, path: Path) -> None:
@@ -72,9 +46,9 @@ def nnef_twins(name: str, writer: str) -> tuple[Path, Path]:
 
 # Each gives a model and its twin, with one float32 input of a fixed shape and one output.
 TWINS: dict[str, Callable[[], tuple[Path, Path]]] = {
-    "mobilenet_v2_pb": partial(keras_twins, "MobileNetV2"),
-    "inception_v3_pb": partial(keras_twins, "InceptionV3"),
-    "efficientnet_b0_pb": partial(keras_twins, "EfficientNetB0"),
+    "mobilenet_v2_pb": partial(tflite_export.keras_twins, "MobileNetV2"),
+    "inception_v3_pb": partial(tflite_export.keras_twins, "InceptionV3"),
+    "efficientnet_b0_pb": partial(tflite_export.keras_twins, "EfficientNetB0"),
     **{
         f"{name}_{writer}_nnef": partial(nnef_twins, name, writer)
         for name in ("mobilenet_v2", "efficientnet_b0", "resnet50")
