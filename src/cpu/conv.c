@@ -1,7 +1,8 @@
 /* conv.c: convolution as a product whose rows are windows of the input, read where they lie.
  *
  * The input is first copied if it needs padding, another type or another layout. Every window then
- * has its taps at the same offsets. */
+ * has its taps at the same offsets. Where padding would cost more than an address for each tap, the
+ * input stays as it is, and taps beyond its edges are left out. */
 #include "ops/conv.h"
 #include "cpu/drivers.h"
 #include "cpu/gemm.h"
@@ -99,6 +100,57 @@ static rn_walk walk_windows(const rn_node *node, const rn_cpu_view *x)
     return rn_walk_strided(&outputs, strides);
 }
 
+/* Whether to leave out taps rather than pad the input. */
+static bool prefers_masks(const rn_cpu_draft *d, const rn_shape *padded)
+{
+    enum { MAX_TAPS = 64, MIN_DEPTH = 16, ELEMENTS_PER_ADDRESS = 8 };
+    const rn_node *node = d->node;
+    const rn_conv_attrs *attrs = node->attrs;
+    int64_t taps = rn_window_taps(&attrs->window);
+    int64_t windows = rn_count(node->out[0]) / rn_dim(node->out[0], -1);
+    return !rn_shape_equal(padded, &node->in[0]->shape) && taps <= MAX_TAPS &&
+           rn_dim(node->in[1], -1) >= MIN_DEPTH &&
+           rn_shape_count(padded) / windows > taps * attrs->groups * ELEMENTS_PER_ADDRESS;
+}
+
+/* The taps that meet the input along axis `k`, for output position `at`, as bits. */
+static uint64_t taps_inside(const rn_node *node, int k, int64_t at)
+{
+    const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
+    const rn_window_axis *axis = &window->axes[k];
+    int64_t first, count = rn_window_taps_within(axis, at, 0, rn_dim(node->in[0], k + 1), &first);
+    uint64_t mask = 0;
+    int64_t inner = 1;
+    for (int later = k + 1; later < window->rank; later++)
+        inner *= window->axes[later].size;
+    for (int64_t tap = 0, taps = rn_window_taps(window); tap < taps; tap++) {
+        int64_t along = tap / inner % axis->size;
+        mask |= (uint64_t)(along >= first && along < first + count) << tap;
+    }
+    return mask;
+}
+
+/* Gives each window of an image its mask, and moves the windows back by their padding. */
+static void mask_windows(rn_cpu_draft *d, const rn_cpu_view *x, rn_cpu_gemm *gemm)
+{
+    const rn_window *window = &((const rn_conv_attrs *)d->node->attrs)->window;
+    const rn_shape *out = &d->node->out[0]->shape;
+    gemm->mask_count = rn_shape_product(out, 1, window->rank + 1);
+    uint64_t *masks = rn_draft_alloc(d->draft, (size_t)gemm->mask_count * sizeof *masks);
+    if (!(gemm->masks = masks))
+        return;
+    masks[0] = UINT64_MAX;
+    for (int k = window->rank - 1; k >= 0; k--) {
+        int64_t known = rn_shape_product(out, k + 2, window->rank + 1);
+        for (int64_t at = out->dims[k + 1] - 1; at >= 0; at--) {
+            uint64_t inside = taps_inside(d->node, k, at);
+            for (int64_t i = 0; i < known; i++)
+                masks[at * known + i] = masks[i] & inside;
+        }
+        gemm->offset -= window->axes[k].before * x->strides[k + 1];
+    }
+}
+
 bool rn_cpu_conv(rn_cpu_draft *d)
 {
     const rn_node *node = d->node;
@@ -128,9 +180,12 @@ bool rn_cpu_conv(rn_cpu_draft *d)
                                 .zero = attrs->weight_zero,
                                 .row_zero = attrs->x_zero,
                                 .row_type = node->in[0]->type};
+    bool masked = prefers_masks(d, &padded) && rn_cpu_takes_float_panels(d, weights, &matrices);
+    if (masked)
+        joined = 1, matrices.run_count = taps, matrices.run_length = channels;
     rn_cpu_panels panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
-    rn_cpu_view x = read_padded(d, &padded, &panels);
-    if (taps > 1)
+    rn_cpu_view x = read_padded(d, masked ? &node->in[0]->shape : &padded, &panels);
+    if (taps > 1 && !masked)
         x = join_taps(d, x, &padded);
     rn_cpu_gemm gemm = {.operand = x.operand,
                         .offset = x.offset,
@@ -140,6 +195,8 @@ bool rn_cpu_conv(rn_cpu_draft *d)
                         .matrices = rn_cpu_line(attrs->groups, 1),
                         .side_by_side = true};
     gemm.runs = list_runs(d, &x, attrs->window.rank - (joined > 1), matrices.run_count);
+    if (masked)
+        mask_windows(d, &x, &gemm);
     gemm.epilogue = rn_cpu_plan_epilogue(d);
     rn_cpu_add_gemm(d, &gemm);
     return true;

@@ -22,6 +22,9 @@ rn_cpu_driver rn_cpu_depthwise, rn_cpu_winograd;
 /* For weights that stay narrow; tried before the general drivers of their operators. */
 rn_cpu_driver rn_cpu_strip_gather, rn_cpu_strip_matmul;
 
+/* For a map or a gather from bytes to bytes; likewise tried first. */
+rn_cpu_driver rn_cpu_byte_table;
+
 /* The `run` of a gather or scatter whose operand 1 holds the indices. It checks them first, since a
  * phase cannot fail. */
 rn_status rn_cpu_run_indexed(const rn_step *step, rn_queue *queue);

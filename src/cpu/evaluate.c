@@ -72,7 +72,7 @@ static void load_input(machine *m, const rn_formula_input *input, rn_cpu_block t
             return;
         }
         input->widen(&(rn_move_job){words + row * columns, columns, from, pitch, dense ? 1 : rows,
-                                    dense ? rows * columns : columns});
+                                    dense ? rows * columns : columns, input->zero});
     }
     if (input->repeats)
         spread(words, tile.rows, tile.columns);

@@ -10,12 +10,13 @@ enum { FIRST_CONSTANT = RN_EXPR_MAX_TERMS };
 
 typedef struct {
     rn_cpu_draft *d;
-    const rn_term *terms;
     rn_formula *formula;
     int result;
+    rn_term terms[RN_EXPR_MAX_TERMS];
     uint8_t places[RN_EXPR_MAX_TERMS]; /* of each term's value */
     int uses[RN_EXPR_MAX_TERMS];
-    bool absorbed[RN_EXPR_MAX_TERMS]; /* by the instruction of its one user */
+    bool absorbed[RN_EXPR_MAX_TERMS];           /* by the instruction of its one user */
+    rn_formula_input *loads[RN_EXPR_MAX_TERMS]; /* of bytes, if that alone gives the term's value */
 
     rn_formula_instruction instructions[2 * RN_EXPR_MAX_TERMS];
     int32_t constants[RN_FORMULA_MAX_CONSTANTS];
@@ -88,12 +89,18 @@ static uint8_t compile_cast(compiler *c, const rn_term *term, bool is_last)
         return fits ? x : wrap(c, new_register(c), x, to);
     }
     uint8_t target = new_register(c);
-    if (integer || to != RN_F16)
+    const rn_term *sum = &c->terms[term->args[0]];
+    if (c->absorbed[term->args[0]]) {
+        const int *quotient = c->terms[c->terms[sum->args[0]].args[0]].args;
+        emit(c, target, RN_LANE_QUANTIZE, false, c->places[quotient[0]], c->places[quotient[1]],
+             c->places[sum->args[1]]);
+    } else if (integer || to != RN_F16) {
         x = emit(c, target, RN_LANE_CONVERT, integer, x, x, x);
+    }
     if (to == RN_F16)
         return emit(c, target, RN_LANE_NARROW, false, x, x, x);
     if (rn_type_size(to) < RN_WORD)
-        emit(c, target, RN_LANE_CLAMP, true, x, add_constant(c, (int32_t)rn_type_min(to)),
+        emit(c, target, RN_LANE_CLAMP, true, target, add_constant(c, (int32_t)rn_type_min(to)),
              add_constant(c, (int32_t)rn_type_max(to)));
     return target;
 }
@@ -133,8 +140,9 @@ static uint8_t compile_operation(compiler *c, const rn_term *term)
     return target;
 }
 
-static uint8_t add_input(compiler *c, const rn_term *term)
+static uint8_t add_input(compiler *c, int t)
 {
+    const rn_term *term = &c->terms[t];
     const rn_node *node = c->d->node;
     rn_value *value = term->op == RN_EXPR_INPUT ? node->in[term->input] : NULL;
     bool as_stored = value && rn_cpu_word_type(value->type) != RN_TYPE_UNKNOWN;
@@ -146,9 +154,34 @@ static uint8_t add_input(compiler *c, const rn_term *term)
                                : c->result;
     input->widen = rn_cpu_widener(c->d->kernels, type);
     input->size = (int64_t)rn_type_size(type);
+    c->loads[t] = type == RN_I8 || type == RN_U8 ? input : NULL;
     rn_broadcast_strides(&(value ? value : node->out[0])->shape, &node->out[0]->shape,
                          c->strides[index]);
     return input->target = new_register(c);
+}
+
+/* Leaves to the load of a byte its cast to a word, and then the subtraction of a zero point. */
+static bool joins_load(compiler *c, int t)
+{
+    const rn_term *term = &c->terms[t], *from = &c->terms[term->args[0]];
+    rn_formula_input *load = c->loads[term->args[0]];
+    if (!load || c->uses[term->args[0]] != 1)
+        return false;
+    if (from->op == RN_EXPR_INPUT) {
+        if (term->op != RN_EXPR_CAST || (term->cast_to != RN_F32 && term->cast_to != RN_I32))
+            return false;
+        load->widen = c->d->kernels->convert[from->type][term->cast_to];
+        c->loads[t] = load;
+        return true;
+    }
+    if (term->op != RN_EXPR_SUB || c->terms[term->args[1]].op != RN_EXPR_CONSTANT)
+        return false;
+    const rn_term *constant = &c->terms[term->args[1]];
+    double zero = constant->type == RN_F32 ? constant->real : (double)constant->integer;
+    if (!(fabs(zero) <= UINT8_MAX) || zero != floor(zero))
+        return false;
+    load->zero = (int32_t)zero;
+    return true;
 }
 
 static bool is_bound(const rn_term *term)
@@ -176,7 +209,25 @@ static bool absorbs(const compiler *c, const rn_term *term, int side)
     }
 }
 
-/* Finds a * b + c, a * sigmoid(b) and min(max(a, low), high), which are one instruction each. */
+/* A cast of round(a / b) + c to an integer takes in those three operations. */
+static void find_quantization(compiler *c, const rn_term *cast)
+{
+    static const rn_expr_op steps[] = {RN_EXPR_ADD, RN_EXPR_ROUND, RN_EXPR_DIV};
+    int chain[RN_COUNT_OF(steps)];
+    const rn_term *user = cast;
+    for (size_t i = 0; i < RN_COUNT_OF(steps); i++) {
+        chain[i] = user->args[0];
+        user = &c->terms[chain[i]];
+        if (user->op != steps[i] || c->uses[chain[i]] != 1)
+            return;
+    }
+    if (rn_type_is_integer(cast->cast_to) && !c->absorbed[c->terms[chain[0]].args[1]])
+        for (size_t i = 0; i < RN_COUNT_OF(steps); i++)
+            c->absorbed[chain[i]] = true;
+}
+
+/* Finds a * b + c, a * sigmoid(b), min(max(a, low), high) and quantisation, which are one
+ * instruction each. */
 static void find_pairs(compiler *c, int count)
 {
     for (int t = 0; t < count; t++)
@@ -184,6 +235,8 @@ static void find_pairs(compiler *c, int count)
             c->uses[c->terms[t].args[i]]++;
     for (int t = 0; t < count; t++) {
         const rn_term *term = &c->terms[t];
+        if (term->op == RN_EXPR_CAST)
+            find_quantization(c, term);
         if (rn_expr_arity(term->op) != 2)
             continue;
         int side = !absorbs(c, term, 0);
@@ -196,15 +249,30 @@ static bool is_read(const rn_term *term)
     return term->op == RN_EXPR_INPUT || term->op == RN_EXPR_RESULT;
 }
 
+/* Zero points come as integers that are cast to floats. */
+static void cast_constants(compiler *c, int count)
+{
+    for (rn_term *term = c->terms; term < c->terms + count; term++) {
+        if (term->op != RN_EXPR_CAST || term->cast_to != RN_F32)
+            continue;
+        const rn_term *from = &c->terms[term->args[0]];
+        if (from->op == RN_EXPR_CONSTANT && rn_type_is_integer(from->type))
+            *term = (rn_term){RN_EXPR_CONSTANT, RN_F32, .real = (float)from->integer};
+    }
+}
+
 static void compile_terms(compiler *c, int count)
 {
+    cast_constants(c, count);
     find_pairs(c, count);
     for (int t = 0; t < count; t++) {
         const rn_term *term = &c->terms[t];
         if (is_read(term))
-            c->places[t] = add_input(c, term);
+            c->places[t] = add_input(c, t);
         else if (term->op == RN_EXPR_CONSTANT)
             c->places[t] = add_literal(c, term);
+        else if (joins_load(c, t))
+            c->places[t] = c->places[term->args[0]];
         else if (term->op == RN_EXPR_CAST)
             c->places[t] = compile_cast(c, term, t == count - 1);
         else if (!c->absorbed[t])
@@ -300,7 +368,8 @@ const rn_formula *rn_formula_compile(rn_cpu_draft *d, int out, int result, bool 
     f->out_size = (int64_t)rn_type_size(type);
     f->narrow = rn_cpu_narrower(d->kernels, type);
     f->cycles = 0.1 * (double)(reads + 1);
-    compiler c = {d, expr.terms, f, result};
+    compiler c = {d, f, result};
+    memcpy(c.terms, expr.terms, (size_t)expr.count * sizeof *expr.terms);
     compile_terms(&c, expr.count);
     share_registers(&c);
     lay_out_matrix(&c, by_blocks);

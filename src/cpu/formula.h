@@ -19,6 +19,7 @@ typedef struct {
     int operand; /* RN_NO_OPERAND for the words that come with each block */
     uint8_t target;
     rn_mover *widen;
+    int32_t zero; /* which that subtracts from bytes */
     int64_t size; /* of an element */
     rn_walk rows;
     bool repeats; /* along a row */

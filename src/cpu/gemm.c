@@ -18,6 +18,12 @@ typedef struct {
     int64_t row_blocks, section_blocks, sections;
     bool distant;
     rn_cpu_private copies; /* of a block of rows, if they have any bytes */
+
+    /* With masks: the address of each run of a block's rows, and what the kernel takes with them.
+     */
+    rn_cpu_private addresses;
+    const ptrdiff_t *no_offsets;
+    const char *zeros;
 } gemm_state;
 
 static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cpu_block block,
@@ -41,6 +47,22 @@ static void copy_rows(const gemm_state *s, const rn_cpu_range *range, const char
         range->kernels->convert[RN_F32][RN_F32](&(rn_move_job){to, 0, rows[i], 0, 1, depth});
         rows[i] = to;
     }
+}
+
+/* Gives the job an address for each run of each row. */
+static void find_runs(const gemm_state *s, const rn_cpu_range *range, const char *const *rows,
+                      rn_cpu_block block, rn_gemm_job *job)
+{
+    const rn_cpu_gemm *g = &s->gemm;
+    assert(g->runs);
+    const char **addresses = rn_cpu_own(range, s->addresses);
+    for (int64_t i = 0, at = block.row % g->mask_count; i < block.rows; i++) {
+        const uint64_t mask = g->masks[at];
+        for (int64_t run = 0; run < g->panels.run_count; run++)
+            addresses[run * block.rows + i] = mask >> run & 1 ? rows[i] + g->runs[run] : s->zeros;
+        at = at + 1 == g->mask_count ? 0 : at + 1;
+    }
+    job->rows = addresses, job->runs = s->no_offsets, job->padding = s->zeros;
 }
 
 /* Sets the job's row terms, which are the same for every matrix. */
@@ -87,6 +109,8 @@ static void multiply_blocks(const void *state, const rn_cpu_range *range)
                       block, rows);
             if (s->copies.bytes)
                 copy_rows(s, range, rows, block.rows);
+            if (g->masks)
+                find_runs(s, range, rows, block, &job);
             if (g->panels.has_row_terms)
                 find_row_terms(&g->panels, range, &job, row_terms);
         }
@@ -164,8 +188,14 @@ void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
     s.distant = !rn_cpu_is_buffered(&gemm->epilogue) &&
                 s.row_count * panels->columns > rn_cpu_caches(d).second / 2 / RN_WORD;
     choose_blocks(d, &s, batches, rn_cpu_threads_for(d, cycles));
-    if (rows_collide(d, &s))
+    if (gemm->masks) {
+        s.addresses =
+            rn_cpu_private_scratch(d, s.block_rows * panels->run_count * (int64_t)sizeof(char *));
+        s.no_offsets = rn_draft_alloc(d->draft, (size_t)panels->run_count * sizeof(ptrdiff_t));
+        s.zeros = rn_draft_alloc(d->draft, (size_t)panels->depth * RN_WORD);
+    } else if (rows_collide(d, &s)) {
         s.copies = rn_cpu_private_scratch(d, s.block_rows * (panels->depth * RN_WORD + CACHE_LINE));
+    }
     rn_cpu_phase(d, multiply_blocks, &s, sizeof s,
                  batches * s.sections * s.row_blocks * s.section_blocks, cycles);
 }

@@ -12,6 +12,11 @@ typedef struct {
     rn_walk batches, rows;
     const ptrdiff_t *runs; /* as in rn_gemm_job; NULL for a single run */
 
+    /* For floats in whole panels, or NULL. Bit i of a row's mask says whether run i lies in the
+     * operand; if not, it is zeros. The masks repeat after `mask_count` rows. */
+    const uint64_t *masks;
+    int64_t mask_count;
+
     rn_cpu_panels panels;
     rn_walk matrices; /* which matrix of the panels each batch uses */
 

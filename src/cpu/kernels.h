@@ -56,6 +56,10 @@ typedef struct {
     void *const *out_rows;    /* if not NULL, the address of each row of results */
     bool distant;             /* the sink's rows are unlikely to be in a near cache */
     const int32_t *row_terms; /* for bytes, if not NULL: subtracted from each row's sums */
+
+    /* For `gemm` of floats. If not NULL, `rows` has `row_count` addresses for one run after the
+     * other. Those that equal this one lead to zeros, which need not be multiplied. */
+    const char *padding;
 } rn_gemm_job;
 
 /* A depthwise convolution of up to RN_DEPTHWISE_CHANNELS channels over rows that are already
@@ -147,6 +151,7 @@ enum {
     RN_LANE_CLAMP = RN_EXPR_OP_COUNT, /* min(max(a, b), c), where b and c are not NaN */
     RN_LANE_MUL_ADD,                  /* a * b + c, rounded twice */
     RN_LANE_GATE,                     /* a * sigmoid(b) */
+    RN_LANE_QUANTIZE,                 /* round(a / b) + c, cast to int32 */
     RN_LANE_CONVERT,                  /* to the other kind of word, as RN_EXPR_CAST */
     RN_LANE_NARROW, /* floats round to float16; integers sign-extend all but their top b bits */
     RN_LANE_OP_COUNT
@@ -292,6 +297,7 @@ typedef struct rn_cpu_kernels {
     rn_mover *convert[RN_MOVER_TYPES][RN_MOVER_TYPES]; /* [from][to] */
     rn_mover *transpose;                               /* of words */
     rn_lanewise *lanewise[2][RN_LANE_OP_COUNT];        /* by the type of the last argument */
+    void (*look_up)(uint8_t *out, const uint8_t *in, size_t count, const uint8_t table[256]);
 
     void (*fold_columns[2][RN_FOLD_COUNT])(const rn_fold_job *job);
     void (*fold_row[2][RN_FOLD_COUNT])(void *out, const void *in, size_t count); /* count > 0 */

@@ -165,6 +165,13 @@ static rn_cpu_panels choose_words(const rn_cpu_draft *d, const rn_value *value,
     return panels;
 }
 
+bool rn_cpu_takes_float_panels(const rn_cpu_draft *d, const rn_value *value,
+                               const rn_cpu_matrices *matrices)
+{
+    rn_cpu_panels panels = choose_words(d, value, matrices);
+    return panels.words == RN_WORDS_FLOAT && panels.width > 1;
+}
+
 rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_view *view,
                                  const rn_cpu_matrices *matrices)
 {

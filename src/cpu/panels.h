@@ -40,6 +40,10 @@ bool rn_cpu_can_multiply(const rn_node *node, int32_t first_zero, int32_t second
 rn_cpu_view rn_cpu_read_weights(rn_cpu_draft *d, rn_value *value);
 rn_cpu_view rn_cpu_read_factor(rn_cpu_draft *d, rn_value *value);
 
+/* Whether these would be packed as floats, and not for the thin kernel. */
+bool rn_cpu_takes_float_panels(const rn_cpu_draft *d, const rn_value *value,
+                               const rn_cpu_matrices *matrices);
+
 /* `view` is what one of those returned for `value`. */
 rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_view *view,
                                  const rn_cpu_matrices *matrices);

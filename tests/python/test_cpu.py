@@ -104,6 +104,34 @@ def thin_conv(g):
     return any_epilogue(g, conv(g, x, g.integer(1, 3), 5, dilations=[g.pick(1, 9)]))
 
 
+def mostly_padding(g):
+    """Windows that reach far beyond the image, or that skip most of a padded copy."""
+    rank, groups = g.integer(1, 3), g.pick(1, 2)
+    x = g.input([g.pick(1, 3), groups * g.pick(17, 96), *(g.integer(5, 13) for _ in range(rank))])
+    dilations = [g.pick(1, 4, 14) for _ in range(rank)]
+    pads = [d + g.integer(0, 2) for d in dilations * 2]
+    strides = [g.integer(1, 3) for _ in range(rank)]
+    filters = groups * g.pick(12, 70)
+    y = conv(g, x, filters, 3, groups, dilations=dilations, pads=pads, strides=strides)
+    return any_epilogue(g, y)
+
+
+def quantised_elements(g):
+    """One input of bytes goes through a table, and two through a formula."""
+
+    def parameters():
+        dtype = g.pick("int8", "uint8")
+        return np.float32(g.pick(1 / 16, 1 / 64)), np.array(g.integer(0, 127), dtype)
+
+    def real():
+        scale, zero = parameters()
+        return g.DequantizeLinear(g.input(shape, zero.dtype.name), scale, zero)
+
+    shape = [g.integer(30, 50), g.integer(40, 90)]
+    x = real()
+    return g.QuantizeLinear(g.Mul(x, g.Abs(x) if g.chance() else real()), *parameters())
+
+
 def transposed_depthwise(g):
     x, size = g.input([1, 40, g.integer(9, 40), g.integer(9, 120)]), g.integer(2, 4)
     weights = g.factor([40, g.pick(1, 2), size, size], "float32", size * size)
@@ -159,6 +187,8 @@ KERNELS = {
     page_aligned_rows: "gemm",
     tall_product: "gemm",
     thin_conv: "window gemm",
+    mostly_padding: "window gemm",
+    quantised_elements: ("byte table", "formula"),
     transposed_depthwise: "depthwise",
     wide_cell: "gemm and cell",
     transposed_factors: "gemm",

@@ -109,6 +109,16 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
     return sum;
 }
 
+/* Each instruction picks among 64 entries, and leaves the bytes whose index is beyond them. */
+INLINE vi vi_look_up(vi bytes, const uint8_t table[256])
+{
+    uint8x16_t found = {0};
+    UNROLLED
+    for (int first = 0; first < 256; first += 64)
+        found = vqtbx4q_u8(found, vld1q_u8_x4(table + first), (uint8x16_t)bytes - (uint8_t)first);
+    return (vi)found;
+}
+
 /* Without sdot each lane is two int16. The rows of a tile share the first shuffle, and its vectors
  * the second. */
 INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot)

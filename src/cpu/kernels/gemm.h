@@ -11,7 +11,7 @@ enum {
     PANEL_STEP = PANEL_COLUMNS * RN_WORD,
     WIDE_VECTORS = 8, /* a lone row takes several panels at once, to hide the latency of a sum */
     BUSY_ROWS = 4,    /* fewer rows than this wait for their sums */
-    STEPS_PER_FETCH = 2,
+    STEPS_PER_FETCH = PANEL_STEP > 64 ? 1 : 2, /* so that two tiles can fetch a whole panel */
     UNROLLED_STEPS = 4,
     UNROLLED_BYTES = UNROLLED_STEPS * RN_WORD,
     FETCH_BYTES = 64,
@@ -155,6 +155,19 @@ INLINE const char *multiply_span(tile t, const char *const *a, ptrdiff_t offset,
     return b;
 }
 
+/* Finds where `count` rows start for a run. False if they are all padding. */
+INLINE bool find_run(const char **a, const rn_gemm_job *job, size_t row, int count, size_t run)
+{
+    const char *const *rows = job->rows + run * job->row_count + row;
+    UNROLLED
+    for (int r = 0; r < count; r++)
+        a[r] = rows[r];
+    for (int r = 0; r < count; r++)
+        if (rows[r] != job->padding)
+            return true;
+    return false;
+}
+
 INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, size_t column,
                           int rows, int vectors, rn_words words)
 {
@@ -181,6 +194,10 @@ INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, si
 
     fetcher ahead = *fetch;
     for (size_t run = 0; run < job->run_count; run++) {
+        if (words == RN_WORDS_FLOAT && job->padding && !find_run(a, job, row, rows, run)) {
+            b += job->depth * PANEL_STEP;
+            continue;
+        }
         ptrdiff_t offset = job->runs[run], end = offset + (ptrdiff_t)job->depth * RN_WORD;
         if (words != RN_WORDS_HALVES)
             b = multiply_span(t, a, offset, end, b, next_panel, &ahead, words);

@@ -60,6 +60,7 @@ INLINE vi vi_shift_right(vi x, vi count)
     X(RN_LANE_CLAMP, 3, vf_clamp(a, b, c))                    \
     X(RN_LANE_MUL_ADD, 3, (a * b + c))                        \
     X(RN_LANE_GATE, 2, vf_gate(a, b))                         \
+    X(RN_LANE_QUANTIZE, 3, vf_to_int(vf_round(a / b) + c))    \
     X(RN_LANE_CONVERT, 1, vf_to_int(a))                       \
     X(RN_LANE_NARROW, 1, vf_round_to_half(a))
 
@@ -143,6 +144,18 @@ static void rescale(void *out, const rn_lanes *args, size_t count)
             vi_store((char *)out + done * RN_WORD + i,
                      vi_rescale(load_lanes(in, done * RN_WORD + i), multiplier, shift));
     }
+}
+
+static void look_up(uint8_t *restrict out, const uint8_t *in, size_t count,
+                    const uint8_t table[256])
+{
+    size_t i = 0;
+#if FAVOUR_SPEED
+    for (; i + sizeof(vi) <= count; i += sizeof(vi))
+        vi_store(out + i, vi_look_up(vi_load(in + i), table));
+#endif
+    for (; i < count; i++)
+        out[i] = table[in[i]];
 }
 
 #endif

@@ -60,6 +60,8 @@ INLINE void requantize_columns(const rn_requantize_job *shared, size_t column, s
 static void requantize(const rn_requantize_job *job)
 {
     for (size_t column = 0; column < job->columns; column += LANES) {
+        if (column > 0) /* the last vector may overlap the one before it */
+            column = least(column, job->columns - LANES);
         size_t width = job->columns - column;
         vi shift = job->shifts.values ? load_column_words(job->shifts, column, width) : vi_splat(0);
         if (width < LANES)

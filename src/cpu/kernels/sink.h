@@ -45,7 +45,7 @@ INLINE void bound_tile(tile t, float bound, bool is_low)
 }
 
 /* With few terms to a sum this is much of the work, so each choice is made once for the tile. */
-INLINE void sink_whole_tile(const rn_sink *sink, tile t)
+INLINE void sink_whole_rows(const rn_sink *sink, tile t, size_t rows)
 {
     if (sink->bias)
         add_to_tile(t, sink->bias, 0);
@@ -59,6 +59,8 @@ INLINE void sink_whole_tile(const rn_sink *sink, tile t)
     int32_t *first = out_row(sink, t.out_rows, t.row);
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
+        if (r > 0 && (size_t)r >= rows)
+            break;
         int32_t *out = t.out_rows ? t.out_rows[t.row + r] : first + r * pitch;
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
@@ -93,8 +95,8 @@ static __attribute__((noinline)) void sink_edge(const rn_sink *shared, const til
 /* `rows` and `columns` are how many the result has from the tile's corner on. */
 INLINE void sink_tile(const rn_sink *sink, tile t, size_t rows, size_t columns)
 {
-    if (rows >= (size_t)t.rows && columns >= (size_t)t.vectors * LANES) {
-        sink_whole_tile(sink, t);
+    if ((rows >= (size_t)t.rows || !sink->addend) && columns >= (size_t)t.vectors * LANES) {
+        sink_whole_rows(sink, t, rows);
         return;
     }
     vi spilled[MAX_SUMS];

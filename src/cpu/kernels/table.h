@@ -45,6 +45,7 @@ const rn_cpu_kernels ISA_TABLE = {
     .transpose = transpose,
     .lanewise = {{FOR_EACH_FLOAT_OP(FLOAT_OP_ENTRY)},
                  {[RN_EXPR_RESCALE] = rescale, FOR_EACH_INTEGER_OP(INTEGER_OP_ENTRY)}},
+    .look_up = look_up,
     .fold_columns = {{float_sum_columns, float_min_columns, float_max_columns},
                      {integer_sum_columns, integer_min_columns, integer_max_columns}},
     .fold_row = {{float_sum_row, float_min_row, float_max_row},

@@ -60,6 +60,9 @@ INLINE void vi_transpose(vi rows[LANES]);
 INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words);
 
 #if FAVOUR_SPEED
+/* Replaces each byte with its entry in the table. */
+INLINE vi vi_look_up(vi bytes, const uint8_t table[256]);
+
 /* Adds the products of a word's four int8 with each lane's four bytes, which are below 16. The sums
  * have a form of the set's own, start as zeros, and hold eight calls. The second makes them int32.
  * `sdot` allows Arm's instruction of that name.

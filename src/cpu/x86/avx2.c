@@ -94,6 +94,20 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
     return sum;
 }
 
+/* A shuffle picks among 16 entries, and gives zero for an index of 128 or more. */
+INLINE vi vi_look_up(vi bytes, const uint8_t table[256])
+{
+    __m256i index = (__m256i)bytes, found = {0};
+    UNROLLED
+    for (int first = 0; first < 256; first += 16) {
+        __m256i entries =
+            _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(table + first)));
+        found |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8(index, _mm256_set1_epi8(128 - 16)));
+        index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+    }
+    return (vi)found;
+}
+
 /* Each lane is two int16. */
 INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot)
 {

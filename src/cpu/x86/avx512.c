@@ -99,6 +99,26 @@ INLINE vi vi_add_products(vi sum, int32_t word, vi lanes, rn_words words)
     return sum;
 }
 
+/* For the low byte of each pair. A permutation picks among 64 pairs of entries. */
+INLINE __m512i look_up_low(__m512i x, const uint8_t table[256])
+{
+    __m512i index = _mm512_srli_epi16(x, 1), halves[2];
+    UNROLLED
+    for (int i = 0; i < 2; i++)
+        halves[i] = _mm512_permutex2var_epi16(_mm512_loadu_si512(table + 128 * i), index,
+                                              _mm512_loadu_si512(table + 128 * i + 64));
+    __m512i pairs = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(x, _mm512_set1_epi16(128)),
+                                            halves[0], halves[1]);
+    return _mm512_mask_srli_epi16(pairs, _mm512_test_epi16_mask(x, _mm512_set1_epi16(1)), pairs, 8);
+}
+
+INLINE vi vi_look_up(vi bytes, const uint8_t table[256])
+{
+    __m512i odd = look_up_low(_mm512_srli_epi16((__m512i)bytes, 8), table);
+    return (vi)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, look_up_low((__m512i)bytes, table),
+                                      _mm512_slli_epi16(odd, 8));
+}
+
 INLINE vi vi_add_nibble_dots(vi dots, vi nibbles, int32_t word, bool sdot)
 {
     (void)sdot;

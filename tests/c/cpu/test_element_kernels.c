@@ -105,6 +105,9 @@ static word expected(int op, rn_type type, word a, word b, word c)
         return evaluate(RN_EXPR_ADD, type, evaluate(RN_EXPR_MUL, type, a, b, b), c, c);
     case RN_LANE_GATE:
         return evaluate(RN_EXPR_MUL, type, a, evaluate(RN_EXPR_SIGMOID, type, b, b, b), c);
+    case RN_LANE_QUANTIZE:
+        a = evaluate(RN_EXPR_ROUND, type, evaluate(RN_EXPR_DIV, type, a, b, b), b, b);
+        return cast(evaluate(RN_EXPR_ADD, type, a, c, c), type, RN_I32);
     case RN_LANE_CONVERT:
         return cast(a, type, type == RN_F32 ? RN_I32 : RN_F32);
     case RN_LANE_NARROW:
@@ -143,8 +146,8 @@ static void check_lanewise(rn_lanewise *kernel, int op, bool integer, size_t cou
     kernel(out, args, count - random_size(0, RN_GROUP - 1));
 
     bool approximate = (op >= RN_EXPR_EXP && op <= RN_EXPR_SIGMOID) || op == RN_LANE_GATE;
-    bool gives_integer =
-        rn_expr_is_comparison((rn_expr_op)op) || integer != (op == RN_LANE_CONVERT);
+    bool gives_integer = op == RN_LANE_QUANTIZE || rn_expr_is_comparison((rn_expr_op)op) ||
+                         integer != (op == RN_LANE_CONVERT);
     for (size_t i = 0; i < count; i++) {
         word x[3];
         for (int k = 0; k < 3; k++)
@@ -168,9 +171,19 @@ KERNEL_TEST(lanewise, 2 * RN_LANE_OP_COUNT)
         check_lanewise(kernels->lanewise[integer][op], op, integer, groups[i] * RN_GROUP);
 }
 
+KERNEL_TEST(look_up, 200)
+{
+    size_t count = 1 + round;
+    const uint8_t *in = guarded_bytes(count, 1), *table = guarded_bytes(256, 1);
+    uint8_t *out = blank(count, 1);
+    kernels->look_up(out, in, count, table);
+    for (size_t i = 0; i < count; i++)
+        expect_word(out[i], table[in[i]], i);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(convert), cmocka_unit_test(transpose),
-                                       cmocka_unit_test(lanewise)};
+                                       cmocka_unit_test(lanewise), cmocka_unit_test(look_up)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

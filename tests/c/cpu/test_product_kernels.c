@@ -91,7 +91,9 @@ static void expect_product(const rn_cpu_kernels *kernels, const rn_gemm_job *job
         const int32_t *panel = (const int32_t *)job->panels + (column - lane) * (start + words);
         double sum = (start ? panel[lane] : 0.0) - (job->row_terms ? job->row_terms[row] : 0);
         for (size_t k = 0; k < words; k++) {
-            const char *a = job->rows[row] + job->runs[k / job->depth] + k % job->depth * RN_WORD;
+            size_t run = k / job->depth;
+            const char *a = job->rows[row + (job->padding ? run * job->row_count : 0)] +
+                            job->runs[run] + k % job->depth * RN_WORD;
             int32_t b = word_of_column(kernels, panel + (start + k) * width, lane, kind);
             sum += product_of_words(a, b, kind, kernels->row_bytes);
         }
@@ -102,6 +104,18 @@ static void expect_product(const rn_cpu_kernels *kernels, const rn_gemm_job *job
 
 enum { MAX_ROWS = 14, MAX_COLUMNS = 35, MAX_RUNS = 3 };
 
+/* Gives each run of each row an address, and makes none, some or all of a run's rows padding. */
+static void pad_runs(rn_gemm_job *job, const char **rows, ptrdiff_t *runs)
+{
+    job->padding = memset(blank(job->depth, RN_WORD), 0, job->depth * RN_WORD);
+    for (size_t run = job->run_count; run-- > 0; runs[run] = 0) {
+        size_t eighths = random_size(0, 10);
+        for (size_t row = 0; row < job->row_count; row++)
+            rows[run * job->row_count + row] =
+                random_size(0, 7) < eighths ? job->padding : rows[row] + runs[run];
+    }
+}
+
 /* Integers span their whole types, where any narrower sum would saturate. */
 KERNEL_TEST(gemm, RN_WORDS_KINDS *MAX_ROWS *MAX_COLUMNS)
 {
@@ -109,7 +123,7 @@ KERNEL_TEST(gemm, RN_WORDS_KINDS *MAX_ROWS *MAX_COLUMNS)
     if (!kernels->gemm[kind])
         return;
     round /= RN_WORDS_KINDS;
-    const char *rows[MAX_ROWS];
+    const char *rows[MAX_RUNS * MAX_ROWS];
     void *out_rows[MAX_ROWS];
     ptrdiff_t runs[MAX_RUNS];
     rn_gemm_job job = {rows, 1 + round % MAX_ROWS, runs, random_size(1, MAX_RUNS)};
@@ -132,6 +146,8 @@ KERNEL_TEST(gemm, RN_WORDS_KINDS *MAX_ROWS *MAX_COLUMNS)
     }
     if (kind == RN_WORDS_BYTES && random_size(0, 1))
         job.row_terms = guarded_bytes(job.row_count, RN_WORD);
+    if (kind == RN_WORDS_FLOAT && random_size(0, 1))
+        pad_runs(&job, rows, runs);
     job.distant = random_size(0, 1);
     rn_gemm_job given = job;
     if (random_size(0, 1))
