@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "formats/save.h"
 #include "job.h"
 #include "print.h"
 
@@ -89,7 +89,7 @@ rn_status plan_write_trace(const rn_plan_info *plan, const char *path)
     bool failed = ferror(memory);
     failed |= fclose(memory) != 0;
     rn_status status =
-        failed ? rn_out_of_memory() : rn_file_write(path, &(rn_bytes){(uint8_t *)text, size}, 1);
+        failed ? rn_out_of_memory() : save_file(path, &(rn_bytes){(uint8_t *)text, size}, 1);
     free(text);
     return status;
 }

@@ -21,8 +21,9 @@ static char *trim(char *line)
 
 static rn_status split_lines(rn_arena *arena, char *text, label_list *out)
 {
+    char ending = strchr(text, '\n') ? '\n' : '\r'; /* as spreadsheets on a Mac may save it */
     for (size_t i = 0; text; i++) {
-        char *end = strchr(text, '\n');
+        char *end = strchr(text, ending);
         if (end)
             *end++ = '\0';
         const char *line = trim(text);

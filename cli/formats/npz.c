@@ -7,9 +7,10 @@
 #include <zlib.h>
 #endif
 
-#include "base/file.h"
+#include "base/text.h"
 #include "formats/bytes.h"
 #include "formats/npy.h"
+#include "formats/save.h"
 
 #define SUFFIX ".npy"
 
@@ -322,7 +323,7 @@ static rn_status write_archive(archive *zip, const char *path, const npz_member 
     put_end(&zip->directory, zip->size, count);
     RN_TRY(rn_text_status(&zip->directory));
     add_part(zip, (rn_bytes){(const uint8_t *)zip->directory.data, zip->directory.length});
-    return rn_file_write(path, zip->parts, zip->part_count);
+    return save_file(path, zip->parts, zip->part_count);
 }
 
 rn_status npz_write(rn_arena *arena, const char *path, const npz_member *members, size_t count)

@@ -19,8 +19,9 @@ class Command:
     def __init__(self, folder):
         self.folder = folder
 
-    def __call__(self, *words, status=0):
-        result = subprocess.run([PROGRAM, *words], cwd=self.folder, capture_output=True, text=True)
+    def __call__(self, *words, status=0, **details):
+        details |= {"cwd": self.folder, "capture_output": True, "text": True}
+        result = subprocess.run([PROGRAM, *words], **details)
         assert result.returncode == status, result.stderr
         return result
 

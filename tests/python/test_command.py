@@ -1,8 +1,11 @@
 """The runnel command: its usage, reports, labels and saved outputs."""
 
+import io
 import itertools
 import json
+import os
 import re
+import resource
 import zipfile
 
 import numpy as np
@@ -150,6 +153,52 @@ def test_a_failed_run_leaves_the_output_file_alone(command):
     assert {path.name for path in command.folder.iterdir()} == {"model.onnx", "out.npz"}
 
 
+def test_a_write_that_fails_midway_leaves_the_output_file_alone(command):
+    command.use(identity(np.float32, [10_000]))
+    np.save(command.folder / "x.npy", np.ones(10_000, np.float32))
+    (command.folder / "out.npz").write_text("earlier")
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    result = command("run", "model.onnx", "x.npy", "-o", "out.npz", status=1, preexec_fn=limit)
+    assert "cannot write" in result.stderr and "too large" in result.stderr
+    assert (command.folder / "out.npz").read_text() == "earlier"
+    assert {path.name for path in command.folder.iterdir()} == {"model.onnx", "x.npy", "out.npz"}
+
+
+def test_an_output_file_keeps_its_link_and_its_mode(command):
+    command.use(identity(np.float32, [1]))
+    np.save(command.folder / "x.npy", np.float32([7]))
+    target = command.folder / "private.npz"
+    target.touch(0o600)
+    (command.folder / "out.npz").symlink_to(target)
+    assert command.outputs("x.npy")["y"] == [7]
+    assert (command.folder / "out.npz").is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_pipe_is_written_to_and_not_replaced(command):
+    command.use(identity(np.float32, [1]))
+    np.save(command.folder / "x.npy", np.float32([7]))
+    os.mkfifo(command.folder / "out.npz")
+    with open(os.open(command.folder / "out.npz", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        command("run", "model.onnx", "x.npy", "-o", "out.npz")
+        assert np.load(io.BytesIO(pipe.read()))["y"] == [7]
+
+
+def test_paths_with_spaces_and_accents(command):
+    folder = command.folder / "mes modèles, été 模型"
+    folder.mkdir()
+    (folder / "réseau 1.onnx").write_bytes(identity(np.float32, [1, 2]))
+    (folder / "noms des espèces").write_text("âne\nbœuf")
+    np.save(folder / "entrée 1.npy", np.float32([[1, 2]]))
+    words = [folder / "réseau 1.onnx", folder / "entrée 1.npy", "-o", folder / "à voir.npz"]
+    assert "bœuf" in command("run", *words, "--labels", folder / "noms des espèces").stdout
+    assert np.load(folder / "à voir.npz")["y"].tolist() == [[1, 2]]
+    assert runnel.Model(folder / "réseau 1.onnx").format == "onnx"
+
+
 def best_labels(command, scores, *words, metadata=None):
     command.use(identity(np.float32, [1, len(scores)], metadata=metadata))
     np.save(command.folder / "scores.npy", np.float32([scores]))
@@ -161,6 +210,7 @@ def best_labels(command, scores, *words, metadata=None):
     [
         "ant\nbee\ncow",
         "\ufeffant\r\nbee \r\ncow\r\n\r\n",
+        "ant\rbee\rcow\r",
         "0 ant\n1  bee\n2\tcow\n",
         "\ufeff0: ant\n1: bee\n2: cow\n",
         "1,ant\n2,bee\n3,cow\n",
