@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "progress.h"
+
 enum { DEFAULT_TOP = 5, DEFAULT_SECONDS = 2, MAX_COUNT = 10000000 };
 
 typedef enum { SWITCH, TEXT, COUNT, DURATION } flag_kind;
@@ -193,10 +195,12 @@ rn_status parse_request(rn_arena *arena, const command *chosen, char **words, in
     return out->help ? RN_OK : check_request(chosen, out);
 }
 
-static void print_progress(void *context, size_t done, size_t total)
+/* Tuning can take many minutes, which a log should explain. */
+static void log_tuning(void *context, const char *activity, size_t done, size_t total)
 {
     (void)context;
-    fprintf(stderr, "tuned %zu of %zu steps\n", done, total);
+    if (activity && strncmp(activity, "tuning", strlen("tuning")) == 0)
+        fprintf(stderr, "%s: %zu of %zu\n", activity, done, total);
 }
 
 rn_status request_options(const request *asked, const char *omitted, rn_options **out)
@@ -206,7 +210,7 @@ rn_status request_options(const request *asked, const char *omitted, rn_options 
         if (!omitted || strcmp(asked->settings[i].name, omitted) != 0)
             RN_TRY(rn_options_set(*out, asked->settings[i].name, asked->settings[i].value));
     }
-    return rn_options_set_progress(*out, print_progress, NULL);
+    return rn_options_set_progress(*out, has_terminal() ? show_progress : log_tuning, NULL);
 }
 
 bool request_has_setting(const request *asked, const char *name)

@@ -122,12 +122,12 @@ RN_API rn_status rn_options_new(rn_options **out);
 /* An unknown name or a malformed value is an error. A list option gains one entry a call. */
 RN_API rn_status rn_options_set(rn_options *options, const char *name, const char *value);
 
-/* Told, as tuning goes on, that `done` of a plan's `total` untuned steps have their kernel. If the
- * time runs out, the last call has done < total. It is called on the thread that runs the session,
- * and must neither use that session nor throw. */
-typedef void rn_progress(void *context, size_t done, size_t total);
+/* Told how far a slow part of planning for a GPU has come. `activity` is a phrase such as
+ * "compiling kernels" or "tuning steps", and NULL once that has ended, for whatever reason. It is
+ * called on the thread that plans, and must neither use any session or stream nor throw. */
+typedef void rn_progress(void *context, const char *activity, size_t done, size_t total);
 
-/* For sessions with the `tune` option; `context` must outlive them. NULL is for no reports. */
+/* For sessions and streams; `context` must outlive them. NULL is for no reports. */
 RN_API rn_status rn_options_set_progress(rn_options *options, rn_progress *progress, void *context);
 
 RN_API void rn_options_free(rn_options *options);

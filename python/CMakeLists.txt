@@ -3,7 +3,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/runnel)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-Python_add_library(runnel_python MODULE ${sources})
+Python_add_library(runnel_python MODULE ${sources} ../cli/progress.c)
+target_include_directories(runnel_python PRIVATE ../cli)
 target_compile_definitions(runnel_python PRIVATE Py_LIMITED_API=0x030b0000)
 target_link_libraries(runnel_python PRIVATE runnel_static)
 set_target_properties(runnel_python PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so

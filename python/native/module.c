@@ -1,6 +1,8 @@
 /* module.c: the module's entry point, errors and options. */
 #include "native.h"
 
+#include "progress.h"
+
 PyObject *device_type, *model_type, *device_tensor_type;
 static PyObject *session_type, *stream_type, *error_type;
 
@@ -56,7 +58,8 @@ rn_options *new_options(PyObject *pairs)
 {
     rn_options *options = NULL;
     Py_ssize_t count = PyList_Size(pairs);
-    bool ok = count >= 0 && check(rn_options_new(&options));
+    bool ok = count >= 0 && check(rn_options_new(&options)) &&
+              check(rn_options_set_progress(options, has_terminal() ? show_progress : NULL, NULL));
     for (Py_ssize_t i = 0; ok && i < count; i++) {
         const char *name, *value;
         ok = PyArg_ParseTuple(PyList_GetItem(pairs, i), "yy", &name, &value) &&

@@ -4,10 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Room for a list of every unknown operator in a model; anything longer is cut. */
-#define MESSAGE_BYTES 4096
-
-static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local char message[RN_MESSAGE_BYTES];
 
 const char *rn_last_error(void)
 {
@@ -16,7 +13,7 @@ const char *rn_last_error(void)
 
 void rn_set_error_v(const char *format, va_list arguments)
 {
-    char draft[MESSAGE_BYTES]; /* the arguments may point into `message` */
+    char draft[RN_MESSAGE_BYTES]; /* the arguments may point into `message` */
     if (vsnprintf(draft, sizeof draft, format, arguments) < 0)
         draft[0] = '\0';
     memcpy(message, draft, strlen(draft) + 1);
@@ -33,7 +30,7 @@ void rn_set_error(const char *format, ...)
 void rn_prefix_error(const char *format, ...)
 {
     /* The cause comes last and matters most, so deep nesting loses context instead. */
-    char context[MESSAGE_BYTES / 8];
+    char context[RN_MESSAGE_BYTES / 8];
     if (strlen(message) + sizeof context + 2 > sizeof message)
         return;
 

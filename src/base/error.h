@@ -7,6 +7,9 @@
 #include "base/common.h"
 #include "runnel.h"
 
+/* Room for a list of every unknown operator in a model; anything longer is cut. */
+#define RN_MESSAGE_BYTES 4096
+
 /* Set this thread's message. The arguments may include rn_last_error(). */
 void rn_set_error(const char *format, ...) RN_PRINTF(1, 2);
 void rn_set_error_v(const char *format, va_list arguments) RN_PRINTF(1, 0);

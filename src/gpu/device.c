@@ -127,13 +127,22 @@ static bool any_may_fault(rn_step *const *steps, size_t count)
     return false;
 }
 
+static rn_status make_fault_buffer(rn_gpu_queue *queue)
+{
+    RN_TRY(queue->gpu->driver->alloc(queue->gpu, RN_GPU_ALIGNMENT, &queue->fault));
+    rn_status status = clear_fault(queue);
+    if (status != RN_OK) { /* what it holds would pass for a bad index */
+        queue->gpu->driver->free(queue->gpu, queue->fault);
+        queue->fault = NULL;
+    }
+    return status;
+}
+
 static rn_status prepare(rn_queue *handle, rn_step *const *steps, size_t count, size_t *compiled)
 {
     rn_gpu_queue *queue = own_queue(handle);
-    if (!queue->fault && any_may_fault(steps, count)) {
-        RN_TRY(queue->gpu->driver->alloc(queue->gpu, RN_GPU_ALIGNMENT, &queue->fault));
-        RN_TRY(clear_fault(queue));
-    }
+    if (!queue->fault && any_may_fault(steps, count))
+        RN_TRY(make_fault_buffer(queue));
 
     rn_tune_recall(queue->gpu, steps, count);
     rn_program **programs = calloc(count + 1, sizeof *programs);
@@ -145,7 +154,8 @@ static rn_status prepare(rn_queue *handle, rn_step *const *steps, size_t count, 
         if (task)
             programs[program_count++] = task->program;
     }
-    rn_status status = rn_programs_build(queue->gpu, programs, program_count, compiled);
+    rn_status status =
+        rn_programs_build(queue->gpu, programs, program_count, &queue->tuning, compiled);
     free(programs);
     return status == RN_OK ? rn_tune(queue, steps, count, compiled) : status;
 }

@@ -71,12 +71,17 @@ void rn_programs_free(rn_gpu *gpu)
 typedef struct {
     rn_gpu *gpu;
     rn_program **programs;
-    atomic_size_t compiled;
+    size_t count;
+    atomic_size_t done, compiled;
+
+    /* Only thread 0, the caller's, reports, and only when it has to compile. */
+    const rn_tuning *watcher;
+    bool has_reported;
 
     /* The first failure. Messages belong to threads, so this one is carried over. */
     atomic_bool failed;
     rn_status status;
-    rn_text message;
+    char message[RN_MESSAGE_BYTES];
 } build_job;
 
 static void print_source(const rn_gpu *gpu, const rn_program *program, rn_text *source)
@@ -103,7 +108,8 @@ static bool load_cached(rn_gpu *gpu, rn_program *program, rn_hash key)
     return status == RN_OK;
 }
 
-static rn_status load_or_compile(build_job *job, rn_program *program, const char *source)
+static rn_status load_or_compile(build_job *job, int thread, rn_program *program,
+                                 const char *source)
 {
     rn_gpu *gpu = job->gpu;
     bool cached = gpu->cache_folder.length > 0 && gpu->driver->load;
@@ -112,6 +118,10 @@ static rn_status load_or_compile(build_job *job, rn_program *program, const char
     if (cached && load_cached(gpu, program, key))
         return RN_OK;
 
+    if (thread == 0) {
+        rn_report_progress(job->watcher, "compiling kernels", job->done, job->count);
+        job->has_reported = true;
+    }
     rn_text binary = {0};
     rn_status status =
         gpu->driver->compile(gpu, source, program->name, cached ? &binary : NULL, &program->kernel);
@@ -125,23 +135,23 @@ static rn_status load_or_compile(build_job *job, rn_program *program, const char
     return status;
 }
 
-static rn_status make_kernel(build_job *job, rn_program *program)
+static rn_status make_kernel(build_job *job, int thread, rn_program *program)
 {
     rn_text source = {0};
     print_source(job->gpu, program, &source);
     rn_status status = rn_text_status(&source);
     if (status == RN_OK)
-        status = load_or_compile(job, program, rn_text_string(&source));
+        status = load_or_compile(job, thread, program, rn_text_string(&source));
     rn_text_free(&source);
     return status;
 }
 
 /* How many threads a group may have depends on the registers that the kernel turns out to need. */
-static rn_status make_fitting_kernel(build_job *job, rn_program *program)
+static rn_status make_fitting_kernel(build_job *job, int thread, rn_program *program)
 {
     rn_gpu *gpu = job->gpu;
     for (;;) {
-        RN_TRY(make_kernel(job, program));
+        RN_TRY(make_kernel(job, thread, program));
         int limit = gpu->driver->group_limit(gpu, program->kernel);
         if (program->group_size <= limit)
             return RN_OK;
@@ -159,22 +169,22 @@ static rn_status make_fitting_kernel(build_job *job, rn_program *program)
 
 static void build_task(void *context, size_t index, int thread)
 {
-    (void)thread;
     build_job *job = context;
     rn_program *program = job->programs[index];
     rn_mutex_lock(&program->lock);
     if (!program->built && !job->failed) {
-        rn_status status = make_fitting_kernel(job, program);
+        rn_status status = make_fitting_kernel(job, thread, program);
         if (status == RN_OK) {
             rn_text_free(&program->generated);
             program->built = true;
         } else if (!atomic_exchange(&job->failed, true)) {
             job->status = status;
-            rn_text_printf(&job->message, "%s: cannot build the kernel %s: %s",
-                           job->gpu->device.name, program->name, rn_last_error());
+            snprintf(job->message, sizeof job->message, "%s: cannot build the kernel %s: %s",
+                     job->gpu->device.name, program->name, rn_last_error());
         }
     }
     rn_mutex_unlock(&program->lock);
+    job->done++;
 }
 
 /* Moves each program that is not built to the front, once, and returns how many there are. */
@@ -191,7 +201,8 @@ static size_t select_unbuilt(rn_program **programs, size_t count)
     return selected;
 }
 
-rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count, size_t *compiled)
+rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count,
+                            const rn_tuning *watcher, size_t *compiled)
 {
     count = select_unbuilt(programs, count);
     if (count == 0)
@@ -200,13 +211,14 @@ rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count, si
     rn_pool *pool;
     int threads = gpu->serial_compiler ? 1 : rn_usable_cores();
     RN_TRY(rn_pool_new((int)rn_min_i64(threads, (int64_t)count), &pool));
-    build_job job = {.gpu = gpu, .programs = programs};
+    build_job job = {gpu, programs, count, .watcher = watcher};
     rn_pool_run(pool, count, build_task, &job);
     rn_pool_free(pool);
 
     *compiled += job.compiled;
+    if (job.has_reported)
+        rn_report_progress(watcher, NULL, job.done, count);
     if (job.failed)
-        rn_set_error("%s", rn_text_string(&job.message));
-    rn_text_free(&job.message);
+        rn_set_error("%s", job.message);
     return job.status;
 }

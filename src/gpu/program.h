@@ -22,8 +22,17 @@ typedef struct {
 rn_status rn_program_find(rn_gpu *gpu, const rn_recipe *recipe, rn_program **out);
 
 /* Builds, in parallel, those that are not built yet; a program may be listed many times. Reorders
- * `programs`, and adds to *compiled how many of them the disk cache lacked. */
-rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count, size_t *compiled);
+ * `programs`, and adds to *compiled how many of them the disk cache lacked. Compiling is
+ * reported to `watcher`, which may be NULL. */
+rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count,
+                            const rn_tuning *watcher, size_t *compiled);
+
+static inline void rn_report_progress(const rn_tuning *watcher, const char *activity, size_t done,
+                                      size_t total)
+{
+    if (watcher && watcher->progress)
+        watcher->progress(watcher->context, activity, done, total);
+}
 
 void rn_programs_free(rn_gpu *gpu);
 

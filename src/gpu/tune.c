@@ -249,7 +249,7 @@ static rn_status build_rivals(rn_gpu *gpu, const rn_gpu_task *task, size_t *comp
     size_t count = 0;
     for (; task && count < MAX_RIVALS; task = task->rival)
         programs[count++] = task->program;
-    return rn_programs_build(gpu, programs, count, compiled);
+    return rn_programs_build(gpu, programs, count, NULL, compiled);
 }
 
 /* Settles the step at `centre`, and all with the same rivals. */
@@ -298,19 +298,19 @@ static bool has_time(const rn_gpu_queue *queue)
 static rn_status hold_contests(tuner *t, size_t *compiled)
 {
     rn_gpu_queue *queue = t->queue;
-    size_t next = 0, total = count_contested(t, &next);
-    for (size_t left = total; total > 0; left = count_contested(t, &next)) {
-        if (queue->tuning.progress)
-            queue->tuning.progress(queue->tuning.context, total - left, total);
-        if (left == 0 || !has_time(queue))
-            break;
+    size_t next = 0, total = count_contested(t, &next), left = total;
+    rn_status status = RN_OK;
+    for (; status == RN_OK && left > 0 && has_time(queue); left = count_contested(t, &next)) {
+        rn_report_progress(&queue->tuning, "tuning steps", total - left, total);
         double start = rn_now();
-        if (!t->buffers[WEIGHTS])
-            RN_TRY(make_memory(t));
-        RN_TRY(hold_contest(t, next, compiled));
+        status = t->buffers[WEIGHTS] ? RN_OK : make_memory(t);
+        if (status == RN_OK)
+            status = hold_contest(t, next, compiled);
         queue->seconds_tuned += rn_now() - start;
     }
-    return RN_OK;
+    if (total > 0)
+        rn_report_progress(&queue->tuning, NULL, total - left, total);
+    return status;
 }
 
 rn_status rn_tune(rn_gpu_queue *queue, rn_step *const *steps, size_t count, size_t *compiled)

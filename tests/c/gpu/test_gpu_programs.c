@@ -264,11 +264,16 @@ static void writers_may_share_a_cache(void **state)
 
 typedef struct {
     size_t calls, first_done, last_done, total;
+    bool is_compiling;
 } progress;
 
-static void note_progress(void *context, size_t done, size_t total)
+static void note_progress(void *context, const char *activity, size_t done, size_t total)
 {
     progress *p = context;
+    bool was_compiling = p->is_compiling;
+    p->is_compiling = activity && strstr(activity, "compiling");
+    if (p->is_compiling || was_compiling)
+        return;
     assert_true(p->calls == 0 || done > p->last_done);
     if (p->calls++ == 0)
         p->first_done = done;
