@@ -14,7 +14,7 @@ PYTEST := PYTHONPATH="$(CURDIR)/build/dev/python" .venv/bin/pytest -n $(JOBS) --
 FILES := git ls-files -z --cached --others --exclude-standard
 PHOTO := build/demo/packages/skimage/data/chelsea.png
 
-.PHONY: all install demo dev test test-full test-metal test-sanitize lint clean packages-build packages-test
+.PHONY: all install demo dev test test-full test-metal test-sanitize test-threads lint clean packages-build packages-test
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -38,7 +38,7 @@ test: dev
 	ctest --test-dir build/dev --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(PYTEST)
 
-test-full: test test-sanitize
+test-full: test test-sanitize test-threads
 	scripts/install-packages cross
 	$(PIP) install -r requirements-full.txt
 	$(PYTEST) -m slow
@@ -51,6 +51,12 @@ test-sanitize: packages-test
 	cmake --preset sanitize --log-level=NOTICE -DRUNNEL_WERROR=$(WERROR) -DRUNNEL_PYTHON_MODULE=OFF
 	cmake --build build/sanitize --parallel $(JOBS)
 	ctest --test-dir build/sanitize --output-on-failure --no-tests=error --parallel $(JOBS)
+
+test-threads: dev
+	cmake --preset threads --log-level=NOTICE
+	cmake --build build/threads --parallel $(JOBS) --target test_pool threads
+	build/threads/tests/test_pool
+	RUNNEL_EMBEDDING_BUILD=build/threads $(PYTEST) -m '' -k test_threads tests/python/test_embedding.py
 
 # clang-tidy gets one file at a time: given several, it misreads va_start in all but the first.
 lint: dev

@@ -30,3 +30,5 @@ target_compile_definitions(test_opencl_sharing PRIVATE STAND_IN="$<TARGET_FILE:o
 target_link_options(test_allocation PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
                     LINKER:--wrap=pthread_mutex_lock)
+
+add_subdirectory(embedding)

@@ -161,6 +161,9 @@ rn_status rn_session_fetch(rn_session *session, size_t index)
 
 static rn_status submit(rn_session *session)
 {
+    if (session->needs_reset)
+        return rn_fail(RN_ERR_ARGUMENT, "an earlier run stopped with the state half updated; "
+                                        "reset the session first");
     RN_TRY(gather_arguments(session));
     if (session->is_choosing)
         RN_TRY(choose_device(session));
@@ -175,6 +178,7 @@ static rn_status submit(rn_session *session)
     RN_TRY(session->growth ? rn_growth_run(session->growth, in, session->targets, &results)
                            : rn_program_run(session->program, in, session->targets, &results));
     RN_TRY(collect_results(session, site, results));
+    session->engine.overwrites_state = true;
     RN_TRY(rn_state_remember(&session->state, site, session->growth, in, results));
     const rn_backend *backend = site->device->backend;
     return backend->flush ? backend->flush(site->queue) : RN_OK;
@@ -188,10 +192,23 @@ static rn_status name_model(const rn_session *session, rn_status status)
     return status;
 }
 
+/* A GPU that fails may also have lost the earlier work on its queue, such as a move of the state.
+ */
+static rn_status end_in_failure(rn_session *session, rn_status status)
+{
+    const rn_device *device = rn_main_site(&session->engine)->device;
+    bool gpu_failed =
+        device && !device->is_host && (status == RN_ERR_DEVICE || status == RN_ERR_MEMORY);
+    if (session->state.count > 0 && (session->engine.overwrites_state || gpu_failed))
+        session->needs_reset = true;
+    session->phase = RN_SESSION_FRESH;
+    return name_model(session, status);
+}
+
 rn_status rn_session_submit(rn_session *session)
 {
     RN_TRY(rn_session_require_idle(session));
-    session->phase = RN_SESSION_FRESH;
+    session->engine.overwrites_state = false;
     rn_status status = submit(session);
     if (status == RN_OK) {
         session->phase = RN_SESSION_SUBMITTED;
@@ -199,9 +216,8 @@ rn_status rn_session_submit(rn_session *session)
     }
     /* What is on the queue may still use the caller's memory, and may hold an earlier failure. */
     rn_site *site = rn_main_site(&session->engine);
-    if (site->queue)
-        RN_TRY(rn_site_wait(site));
-    return name_model(session, status);
+    rn_status queued = site->queue ? rn_site_wait(site) : RN_OK;
+    return end_in_failure(session, queued == RN_OK ? status : queued);
 }
 
 rn_status rn_session_wait(rn_session *session)
@@ -210,8 +226,8 @@ rn_status rn_session_wait(rn_session *session)
     if (session->phase != RN_SESSION_SUBMITTED)
         return RN_OK;
     rn_status status = rn_site_wait(rn_main_site(&session->engine));
-    session->phase = status == RN_OK ? RN_SESSION_DONE : RN_SESSION_FRESH;
-    return status;
+    session->phase = RN_SESSION_DONE;
+    return status == RN_OK ? RN_OK : end_in_failure(session, status);
 }
 
 rn_status rn_session_run(rn_session *session)

@@ -325,5 +325,6 @@ rn_status rn_session_reset(rn_session *session)
 {
     RN_TRY(rn_session_require_idle(session));
     rn_state_reset(&session->state);
+    session->needs_reset = false;
     return RN_OK;
 }

@@ -30,6 +30,7 @@ struct rn_session {
     rn_argument *arguments;
     rn_array *targets;
     rn_session_phase phase; /* FRESH also after a failed run: there are no outputs */
+    bool needs_reset;       /* a run stopped midway, and may have updated part of the state */
 
     rn_plan_info report;
     const rn_step_info **report_steps;

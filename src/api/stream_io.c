@@ -97,6 +97,7 @@ rn_status rn_stream_ready(rn_stream *stream, size_t lane, size_t index, int64_t 
     RN_TRY(check_index(stream, lane, index, false));
     rn_lanes *lanes = &stream->lanes;
     const rn_lane *l = &lanes->lanes[lane];
+    RN_TRY(rn_lanes_check_sound(lanes, (int)lane));
     if (l->phase == RN_LANE_OPEN && l->queues[stream->pulsed.timeline.source.pacer].count > 0)
         RN_TRY(rn_lanes_check_stills(lanes, (int)lane));
     RN_TRY(rn_lanes_advance(lanes));

@@ -23,7 +23,8 @@
 
 static rn_status fail_with_errno(const char *verb, const char *path)
 {
-    return rn_fail(RN_ERR_FILE, "cannot %s '%s': %s", verb, path, strerror(errno));
+    rn_status status = errno == ENOMEM ? RN_ERR_MEMORY : RN_ERR_FILE;
+    return rn_fail(status, "cannot %s '%s': %s", verb, path, strerror(errno));
 }
 
 static rn_status map_open_file(int file, const char *path, rn_bytes *out)

@@ -26,6 +26,7 @@ typedef struct {
     rn_site
         sites[RN_SITE_COUNT]; /* the fallback is the CPU, and is unused if the main one is a host */
     size_t kernels_compiled, plans_built;
+    bool overwrites_state; /* this run has come to where it does */
 } rn_engine;
 
 /* Borrows the devices. Whatever the outcome, the caller ends with rn_engine_stop. */

@@ -77,6 +77,7 @@ static rn_span span_for_result(const rn_program *program, const rn_stage *stage,
     int heir = input >= 0 ? program->spec.heirs[index] : -1;
     bool in_place =
         heir >= 0 && rn_span_equal(program->arguments[heir].arrays->span, stage->spans[input]);
+    program->spec.engine->overwrites_state |= in_place;
     return in_place ? stage->spans[input] : (rn_span){0};
 }
 

@@ -121,13 +121,19 @@ static int64_t frames_pushed(const rn_lanes *lanes, const rn_lane *lane, int inp
            lane->queues[input].count;
 }
 
+rn_status rn_lanes_check_sound(const rn_lanes *lanes, int lane)
+{
+    if (lanes->lanes[lane].phase == RN_LANE_BROKEN)
+        return rn_fail(RN_ERR_ARGUMENT, "lane %d was in a step that failed; reset it first", lane);
+    return RN_OK;
+}
+
 rn_status rn_lanes_admit(const rn_lanes *lanes, int lane, int input, int64_t frames)
 {
     const rn_lane *l = &lanes->lanes[lane];
-    if (l->phase != RN_LANE_OPEN)
-        return rn_fail(RN_ERR_ARGUMENT, "lane %d %s; reset it first", lane,
-                       l->phase == RN_LANE_FLUSHED ? "has been flushed"
-                                                   : "was in a step that failed");
+    RN_TRY(rn_lanes_check_sound(lanes, lane));
+    if (l->phase == RN_LANE_FLUSHED)
+        return rn_fail(RN_ERR_ARGUMENT, "lane %d has been flushed; reset it first", lane);
     int64_t most = lanes->pulsed->most_frames;
     if (most > 0 && input == lanes->pulsed->timeline.source.pacer &&
         frames > most - frames_pushed(lanes, l, input))

@@ -63,6 +63,9 @@ rn_status rn_lanes_end(rn_lanes *lanes, int count, rn_status status);
 /* Fails if the lane lacks an input without time. */
 rn_status rn_lanes_check_stills(const rn_lanes *lanes, int lane);
 
+/* Fails if the lane was in a step that failed, and has not been reset since. */
+rn_status rn_lanes_check_sound(const rn_lanes *lanes, int lane);
+
 static inline int64_t rn_terminal_frames(const rn_terminal *terminal)
 {
     return terminal->axis < 0 ? 1 : rn_dim(terminal->value, terminal->axis);

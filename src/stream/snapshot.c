@@ -141,8 +141,7 @@ static rn_status exchange_rings(rn_lanes *lanes, int lane, char *data, bool save
 rn_status rn_lanes_save(rn_lanes *lanes, int lane, void *data)
 {
     const rn_lane *l = &lanes->lanes[lane];
-    if (l->phase == RN_LANE_BROKEN)
-        return rn_fail(RN_ERR_ARGUMENT, "lane %d was in a step that failed", lane);
+    RN_TRY(rn_lanes_check_sound(lanes, lane));
     header head = {.version = VERSION,
                    .flags = (l->position > 0 ? STARTED : 0) |
                             (l->phase == RN_LANE_FLUSHED ? FLUSHED : 0),

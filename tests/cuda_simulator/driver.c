@@ -218,6 +218,13 @@ static int succeed(void)
     return 0;
 }
 
+int cuStreamCreate(void **stream, unsigned flags)
+{
+    static char only_stream;
+    *stream = &only_stream;
+    return 0;
+}
+
 /* Without graphs, runnel launches its kernels one by one. */
 int cuStreamBeginCapture_v2(void *stream, int mode)
 {
@@ -236,7 +243,6 @@ ALIAS(cuDevicePrimaryCtxRetain, succeed)
 ALIAS(cuDevicePrimaryCtxRelease_v2, succeed)
 ALIAS(cuCtxPushCurrent_v2, succeed)
 ALIAS(cuCtxPopCurrent_v2, succeed)
-ALIAS(cuStreamCreate, succeed)
 ALIAS(cuStreamDestroy_v2, succeed)
 ALIAS(cuStreamSynchronize, succeed)
 ALIAS(cuStreamEndCapture, succeed)

@@ -16,6 +16,8 @@ SOURCES = ROOT / "tests" / "cuda_simulator"
 
 
 def build(folder):
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("the simulator needs Linux and g++")
     library = folder / "libcuda.so.1"
     command = ["gcc", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library]
     command += [f"-I{ROOT / 'src'}", f"-I{ROOT / 'include'}", f'-DSIMULATOR_SOURCES="{SOURCES}"']
@@ -23,16 +25,28 @@ def build(folder):
     return library
 
 
+def variables(library):
+    """Kernels go beside the library."""
+    folder = str(library.parent)
+    return {
+        "RUNNEL_NVRTC_LIBRARY": str(library),
+        "SIMULATOR_FOLDER": folder,
+        "RUNNEL_CACHE_DIR": folder,
+    }
+
+
 def install(library):
-    """The loader then finds the simulator under the driver's name. Kernels go beside it."""
+    """The loader then finds the simulator under the driver's name."""
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
-    os.environ["RUNNEL_NVRTC_LIBRARY"] = str(library)
-    os.environ["SIMULATOR_FOLDER"] = str(library.parent)
-    os.environ["RUNNEL_CACHE_DIR"] = str(library.parent)
+    os.environ.update(variables(library))
 
 
 def start(folder):
-    if sys.platform != "linux" or not shutil.which("g++"):
-        pytest.skip("the simulator needs Linux and g++")
     context = multiprocessing.get_context("spawn")
     return ProcessPoolExecutor(1, context, initializer=install, initargs=(build(folder),))
+
+
+def environment(folder):
+    """The variables under which any program finds the simulator."""
+    library = build(folder)
+    return variables(library) | {"LD_PRELOAD": str(library)}

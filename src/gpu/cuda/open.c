@@ -68,6 +68,10 @@ static rn_status describe(rn_cuda *cuda, int index)
                      attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
     };
 
+    const rn_gpu_caps *caps = &cuda->gpu.caps;
+    if (!device->max_buffer_bytes || !units || !caps->max_group_size || !caps->local_bytes)
+        return rn_fail(RN_ERR_DEVICE, "the NVIDIA driver does not tell the device's limits");
+
     /* Clocks come in kHz. A multiply-add counts two, and memory moves data twice a cycle. */
     double hertz = 1e3 * attribute(cuda, CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
     double memory_hertz = 1e3 * attribute(cuda, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);

@@ -120,8 +120,8 @@ static rn_gpu_caps query_caps(const rn_opencl_device *device)
     size_t group_limit = query_size(device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     size_t axis_limit = query_size(device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
     cl_ulong local_bytes = query_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE);
-    size_t group_size = 1;
-    while (2 * group_size <= group_limit && 2 * group_size <= axis_limit &&
+    size_t group_size = group_limit && axis_limit && local_bytes; /* 0 if one is unknown */
+    while (group_size && 2 * group_size <= group_limit && 2 * group_size <= axis_limit &&
            2 * group_size * LOCAL_BYTES_PER_THREAD <= local_bytes)
         group_size *= 2;
 
@@ -220,11 +220,15 @@ static rn_status make_device(const rn_opencl_device *found, int index, cl_contex
     rn_opencl *opencl = calloc(1, sizeof *opencl);
     if (!opencl)
         return rn_out_of_memory();
+    fill_device(found, index, opencl);
+    if (!opencl->gpu.device.max_buffer_bytes || !opencl->gpu.caps.max_group_size) {
+        free(opencl);
+        return rn_fail(RN_ERR_DEVICE, "the OpenCL driver does not tell the device's limits");
+    }
     found->api.clRetainContext(context);
     found->api.clRetainCommandQueue(queue);
     opencl->context = context;
     opencl->queue = queue;
-    fill_device(found, index, opencl);
     rn_dma_bufs_init(&opencl->dma_bufs, found);
     rn_images_init(&opencl->images);
     rn_replay_api_find(found, &opencl->replay);
