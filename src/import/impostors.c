@@ -69,6 +69,8 @@ const char *rn_impostor_verdict(rn_bytes file)
 {
     if (has_at(file, 0, "PK\3\4"))
         return zip_verdict(file);
+    if (has_at(file, 4, "ORTM"))
+        return "in ONNX Runtime's own .ort format; use the .onnx file that it was converted from";
     if (is_saved_model(file))
         return rn_saved_model_verdict;
     if (has_at(file, 8, "{\"") && memcmp(file.data + 4, "\0\0\0", 4) == 0)

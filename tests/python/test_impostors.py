@@ -32,6 +32,7 @@ def zipped(*names):
         (zipped("model.onnx"), "zip archive; unpack"),
         (b'\x02\0\0\0\0\0\0\0{"a":1}', "safetensors"),
         (b'node {\n  name: "x"', "as_text=False"),
+        (b"\x14\0\0\0ORTM", "use the .onnx file"),
         (b"hello", "not a model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -8,6 +8,7 @@
 #include "import/onnx/quantized.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
+#include "ops/iota.h"
 #include "ops/map.h"
 #include "ops/reshape.h"
 #include "ops/unpack.h"
@@ -170,8 +171,40 @@ static void lower_gather_blocks(rn_builder *b, const rn_source_node *node, rn_va
     out[0] = rn_cast(b, gather_or_zero(b, table, in[1], gather_axis), scales->type);
 }
 
+/* ---- MatMulBnb4 ---- */
+
+/* What the codes of bitsandbytes' FP4 and NF4 stand for. */
+static const float bnb4_levels[2][16] = {
+    {0, 1 / 192.0f, 2 / 3.0f, 1, 1 / 3.0f, 0.5f, 1 / 6.0f, 0.25f, -0.0f, -1 / 192.0f, -2 / 3.0f, -1,
+     -1 / 3.0f, -0.5f, -1 / 6.0f, -0.25f},
+    {-1, -0.6961928f, -0.52507305f, -0.39491749f, -0.28444138f, -0.18477343f, -0.091050036f, 0,
+     0.0795803f, 0.1609302f, 0.2461123f, 0.33791524f, 0.44070983f, 0.562617f, 0.72295684f, 1},
+};
+
+/* Blocks run across the rows, and a byte's first code is in its high bits. The weights fold to
+ * floats. */
+static void lower_matmul_bnb4(rn_builder *b, const rn_source_node *node, rn_value **in,
+                              rn_value **out)
+{
+    int64_t depth = positive_attr(b, node, "K"), width = positive_attr(b, node, "N");
+    int64_t block = positive_attr(b, node, "block_size"), count = depth * width;
+    const float *levels = bnb4_levels[rn_onnx_required_int(b, node, "quant_type") != 0];
+    rn_value *bytes = rn_reshape(b, in[B], RN_SHAPE(rn_ceil_div(count, 2), 1));
+    rn_value *shifts = rn_constant(b, RN_U8, RN_SHAPE(2), (const uint8_t[]){4, 0});
+    rn_value *codes = rn_with_scalar(b, RN_EXPR_AND, rn_binary(b, RN_EXPR_SHR, bytes, shifts), 15);
+    rn_value *table = rn_constant(b, RN_F32, RN_SHAPE(16), levels);
+    rn_value *weights = rn_gather(b, table, rn_cast(b, codes, RN_I32), 0, 0);
+    weights = rn_slice(b, rn_reshape(b, weights, RN_SHAPE(rn_count(weights))), 0, 0, count);
+    rn_value *owners = rn_with_scalar(b, RN_EXPR_DIV, rn_iota(b, RN_I64, count), (double)block);
+    weights = rn_mul(b, weights, rn_gather(b, in[SCALES], owners, 0, 0));
+    weights = rn_reshape(b, rn_cast(b, weights, in[A]->type), RN_SHAPE(width, depth));
+    rn_matmul_attrs attrs = {false, rn_attr_int(b, node, "transB", 1)};
+    out[0] = rn_onnx_matmul(b, in[A], weights, NULL, attrs);
+}
+
 const rn_onnx_op rn_onnx_block_ops[] = {
     {"com.microsoft.GatherBlockQuantized", 1, {3, 4}, lower_gather_blocks},
+    {"com.microsoft.MatMulBnb4", 1, {3, 3}, lower_matmul_bnb4},
     {"com.microsoft.MatMulNBits", 1, {3, 6}, lower_matmul_nbits},
     {0},
 };

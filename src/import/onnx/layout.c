@@ -258,6 +258,8 @@ const rn_onnx_op rn_onnx_layout_ops[] = {
     {"Expand", 8, {2, 2}, lower_expand},
     {"Flatten", 1, {1, 1}, lower_flatten},
     {"Identity", 1, {1, 1}, lower_identity, .takes_anything = true},
+    {"MemcpyFromHost", 1, {1, 1}, lower_identity, .takes_anything = true},
+    {"MemcpyToHost", 1, {1, 1}, lower_identity, .takes_anything = true},
     {"Pad", 2, {1, 4}, lower_pad},
     {"Reshape", 5, {2, 2}, lower_reshape},
     {"Slice", 1, {1, 5}, lower_slice},

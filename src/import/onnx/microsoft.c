@@ -7,6 +7,7 @@
 #include "import/onnx/activation.h"
 #include "import/onnx/attention.h"
 #include "import/onnx/matrix.h"
+#include "import/onnx/norm.h"
 #include "import/onnx/quantized.h"
 #include "ops/concat.h"
 #include "ops/copy.h"
@@ -95,13 +96,79 @@ static void lower_gelu(rn_builder *b, const rn_source_node *node, rn_value **in,
     out[0] = rn_gelu(b, add_optional(b, in[0], in[1]), rn_onnx_variant(node) == TANH_FORM);
 }
 
+static void lower_gemm_gelu(rn_builder *b, const rn_source_node *node, rn_value **in,
+                            rn_value **out)
+{
+    (void)node;
+    out[0] = rn_gelu(b, rn_onnx_matmul(b, in[0], in[1], in[2], (rn_matmul_attrs){0}), true);
+}
+
+static void lower_split_gelu(rn_builder *b, const rn_source_node *node, rn_value **in,
+                             rn_value **out)
+{
+    (void)node;
+    rn_value *halves[2], *x = rn_add(b, in[0], in[1]);
+    rn_onnx_check_rank(b, x, "the input", 3, 3);
+    rn_onnx_split(b, x, 2, NULL, rn_dim(x, 2) / 2, 2, halves);
+    out[0] = rn_mul(b, halves[0], rn_gelu(b, halves[1], false));
+}
+
+static void lower_bias_add(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
+{
+    (void)node;
+    out[0] = rn_add(b, rn_add(b, in[0], in[1]), in[2]);
+}
+
 static void lower_quick_gelu(rn_builder *b, const rn_source_node *node, rn_value **in,
                              rn_value **out)
 {
     out[0] = rn_onnx_swish(b, in[0], rn_attr_float(b, node, "alpha", 1.702f));
 }
 
-/* ---- Layer norms ---- */
+/* ---- Channels last ---- */
+
+static rn_value *apply_channels_last(rn_builder *b, const rn_source_node *node, const char *name,
+                                     rn_value **in, int count)
+{
+    in[0] = rn_onnx_channels_first(b, in[0]);
+    return rn_onnx_channels_last(b, apply(b, node, name, NEWEST_OPSET, in, count));
+}
+
+enum { PLAIN_WEIGHTS, CHANNELS_LAST_WEIGHTS };
+
+static void lower_nhwc_conv(rn_builder *b, const rn_source_node *node, rn_value **in,
+                            rn_value **out)
+{
+    if (rn_onnx_variant(node) == CHANNELS_LAST_WEIGHTS)
+        in[1] = rn_onnx_channels_first(b, in[1]);
+    out[0] = activate(b, node, add_optional(b, apply_channels_last(b, node, "Conv", in, 3), in[3]));
+}
+
+static void lower_nhwc_max_pool(rn_builder *b, const rn_source_node *node, rn_value **in,
+                                rn_value **out)
+{
+    out[0] = apply_channels_last(b, node, "MaxPool", in, 1);
+}
+
+/* ---- Norms ---- */
+
+static void lower_group_norm(rn_builder *b, const rn_source_node *node, rn_value **in,
+                             rn_value **out)
+{
+    enum { X, GAIN, BIAS, SKIP, SKIP_BIAS };
+    bool channels_last = rn_attr_int(b, node, "channels_last", 1);
+    rn_onnx_check_rank(b, in[X], "the input", 4, 4);
+    if (in[SKIP] && !channels_last)
+        rn_refuse(b, "'skip' is supported only with 'channels_last'");
+    if (in[SKIP] && in[SKIP]->shape.rank == 2)
+        in[SKIP] = rn_unsqueeze(b, in[SKIP], rn_axes_range(1, 3));
+    rn_value *x = out[1] = add_optional(b, add_optional(b, in[X], in[SKIP]), in[SKIP_BIAS]);
+    x = rn_onnx_group_norm(b, node, channels_last ? rn_onnx_channels_first(b, x) : x,
+                           rn_onnx_required_int(b, node, "groups"), in[GAIN], in[BIAS]);
+    if (rn_attr_int(b, node, "activation", 0))
+        x = rn_onnx_swish(b, x, 1);
+    out[0] = rn_cast(b, channels_last ? rn_onnx_channels_last(b, x) : x, in[X]->type);
+}
 
 static rn_value *layer_norm(rn_builder *b, const rn_source_node *node, rn_value *x, bool centered,
                             rn_value *gain, rn_value *bias)
@@ -123,17 +190,29 @@ static void lower_skip_layer_norm(rn_builder *b, const rn_source_node *node, rn_
     out[0] = layer_norm(b, node, out[3], centered, in[2], centered ? in[3] : NULL);
 }
 
+enum { FLOAT_TABLES, QUANTIZED_TABLES };
+
 static void lower_embed_layer_norm(rn_builder *b, const rn_source_node *node, rn_value **in,
                                    rn_value **out)
 {
     enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAIN, BIAS, MASK, POSITION_IDS };
+    enum { TO_SCALE = 6, TO_ZERO = 11 }; /* from a quantised input */
+    bool quantized = rn_onnx_variant(node) == QUANTIZED_TABLES;
     rn_require(b, in[WORDS] && in[POSITIONS] && in[GAIN], "an input is missing");
     rn_onnx_check_rank(b, in[IDS], "'input_ids'", 2, 2);
-    rn_value *positions = in[POSITION_IDS] ? rn_gather(b, in[POSITIONS], in[POSITION_IDS], 0, 0)
-                                           : rn_slice(b, in[POSITIONS], 0, 0, rn_dim(in[IDS], 1));
-    rn_value *sum = rn_add(b, rn_gather(b, in[WORDS], in[IDS], 0, 0), positions);
-    if (in[SEGMENT_IDS] && in[SEGMENTS])
-        sum = rn_add(b, sum, rn_gather(b, in[SEGMENTS], in[SEGMENT_IDS], 0, 0));
+    in[WORDS] = rn_gather(b, in[WORDS], in[IDS], 0, 0);
+    in[POSITIONS] = in[POSITION_IDS] && !quantized
+                        ? rn_gather(b, in[POSITIONS], in[POSITION_IDS], 0, 0)
+                        : rn_slice(b, in[POSITIONS], 0, 0, rn_dim(in[IDS], 1));
+    in[SEGMENTS] =
+        in[SEGMENT_IDS] && in[SEGMENTS] ? rn_gather(b, in[SEGMENTS], in[SEGMENT_IDS], 0, 0) : NULL;
+    for (int i = WORDS; quantized && i <= BIAS; i++) {
+        if (!in[i])
+            continue;
+        rn_require(b, in[i + TO_SCALE], "the scale of input %d is missing", i);
+        in[i] = rn_onnx_dequantize(b, in[i], in[i + TO_SCALE], in[i + TO_ZERO], 0);
+    }
+    rn_value *sum = add_optional(b, rn_add(b, in[WORDS], in[POSITIONS]), in[SEGMENTS]);
     out[0] = layer_norm(b, node, sum, true, in[GAIN], in[BIAS]);
     out[1] = in[MASK] ? rn_squeeze(b, rn_reduce(b, in[MASK], RN_REDUCE_SUM, rn_axis(1)), rn_axis(1))
                       : rn_fill(b, RN_I32, RN_SHAPE(rn_dim(in[IDS], 0)), 0);
@@ -360,32 +439,44 @@ static void lower_quantized_gemm(rn_builder *b, const rn_source_node *node, rn_v
     out[0] = in[Y_SCALE] ? rn_onnx_quantize(b, y, in[Y_SCALE], in[Y_ZERO], in[A]->type) : y;
 }
 
-/* Those that later became standard operators. */
+/* Those that later became standard operators. Only QLinearConv has "channels_last". */
 static void lower_adopted(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
-    out[0] = apply(b, node, node->op + strlen(MICROSOFT), NEWEST_OPSET, in, node->input_count);
+    const char *name = node->op + strlen(MICROSOFT);
+    out[0] = rn_attr_int(b, node, "channels_last", 0)
+                 ? apply_channels_last(b, node, name, in, node->input_count)
+                 : apply(b, node, name, NEWEST_OPSET, in, node->input_count);
 }
 
 const rn_onnx_op rn_onnx_microsoft_ops[] = {
     {MICROSOFT "Attention", 1, {2, 7}, lower_attention},
+    {MICROSOFT "BiasAdd", 1, {3, 3}, lower_bias_add},
     {MICROSOFT "BiasGelu", 1, {2, 2}, lower_gelu, EXACT},
+    {MICROSOFT "BiasSplitGelu", 1, {2, 2}, lower_split_gelu},
     {MICROSOFT "DequantizeLinear", 1, {2, 3}, lower_adopted},
     {MICROSOFT "DynamicQuantizeLSTM", 1, {3, 12}, lower_dynamic_lstm, RN_CELL_LSTM},
     {MICROSOFT "DynamicQuantizeMatMul", 1, {3, 5}, lower_dynamic_matmul},
-    {MICROSOFT "EmbedLayerNormalization", 1, {1, 9}, lower_embed_layer_norm},
+    {MICROSOFT "EmbedLayerNormalization", 1, {1, 9}, lower_embed_layer_norm, FLOAT_TABLES},
     {MICROSOFT "FastGelu", 1, {1, 2}, lower_gelu, TANH_FORM},
     {MICROSOFT "FusedConv", 1, {2, 4}, lower_fused_conv},
     {MICROSOFT "FusedGemm", 1, {2, 3}, lower_fused_gemm},
     {MICROSOFT "FusedMatMul", 1, {2, 2}, lower_fused_matmul},
     {MICROSOFT "Gelu", 1, {1, 1}, lower_gelu, EXACT},
+    {MICROSOFT "GemmFastGelu", 1, {2, 3}, lower_gemm_gelu},
     {MICROSOFT "GridSample", 1, {2, 2}, lower_adopted},
+    {MICROSOFT "GroupNorm", 1, {3, 3}, lower_group_norm},
     {MICROSOFT "MatMulIntegerToFloat", 1, {4, 7}, lower_matmul_to_float},
     {MICROSOFT "MultiHeadAttention", 1, {1, 10}, lower_multi_head_attention},
+    {MICROSOFT "NhwcConv", 1, {2, 3}, lower_nhwc_conv, CHANNELS_LAST_WEIGHTS},
+    {MICROSOFT "NhwcFusedConv", 1, {2, 4}, lower_nhwc_conv, PLAIN_WEIGHTS},
+    {MICROSOFT "NhwcMaxPool", 1, {1, 1}, lower_nhwc_max_pool},
     {MICROSOFT "QAttention", 1, {5, 9}, lower_quantized_attention},
+    {MICROSOFT "QEmbedLayerNormalization", 1, {1, 18}, lower_embed_layer_norm, QUANTIZED_TABLES},
     {MICROSOFT "QGemm", 1, {2, 9}, lower_quantized_gemm},
     {MICROSOFT "QLinearAdd", 1, {2, 8}, lower_qlinear, 2},
     {MICROSOFT "QLinearAveragePool", 1, {2, 5}, lower_qlinear, 1},
     {MICROSOFT "QLinearConcat", 1, {5, RN_ONNX_ANY}, lower_qlinear_concat},
+    {MICROSOFT "QLinearConv", 1, {8, 9}, lower_adopted},
     {MICROSOFT "QLinearGlobalAveragePool", 1, {2, 5}, lower_qlinear, 1},
     {MICROSOFT "QLinearLeakyRelu", 1, {2, 5}, lower_qlinear, 1},
     {MICROSOFT "QLinearMul", 1, {2, 8}, lower_qlinear, 2},
@@ -394,7 +485,9 @@ const rn_onnx_op rn_onnx_microsoft_ops[] = {
     {MICROSOFT "QLinearWhere", 1, {9, 9}, lower_qlinear_where},
     {MICROSOFT "QuantizeLinear", 1, {2, 3}, lower_adopted},
     {MICROSOFT "QuickGelu", 1, {1, 1}, lower_quick_gelu},
+    {MICROSOFT "SkipGroupNorm", 1, {4, 5}, lower_group_norm},
     {MICROSOFT "SkipLayerNormalization", 1, {3, 5}, lower_skip_layer_norm, CENTERED},
     {MICROSOFT "SkipSimplifiedLayerNormalization", 1, {3, 4}, lower_skip_layer_norm, UNCENTERED},
+    {MICROSOFT "TransposeMatMul", 1, {2, 2}, lower_fused_matmul},
     {0},
 };

@@ -1,8 +1,9 @@
 /* norm.c: the normalisations. Statistics are never kept in less than float32. */
-#include "import/onnx/operators.h"
+#include "import/onnx/norm.h"
 
 #include <inttypes.h>
 
+#include "import/onnx/operators.h"
 #include "ops/map.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
@@ -77,22 +78,27 @@ static void lower_instance_norm(rn_builder *b, const rn_source_node *node, rn_va
                     per_channel(b, in[2], x));
 }
 
+rn_value *rn_onnx_group_norm(rn_builder *b, const rn_source_node *node, rn_value *x, int64_t groups,
+                             rn_value *scale, rn_value *bias)
+{
+    rn_onnx_check_rank(b, x, "the input", 2, RN_MAX_RANK);
+    int64_t channels = rn_dim(x, 1);
+    rn_require(b, groups >= 1 && channels % groups == 0,
+               "cannot split %" PRId64 " channels into %" PRId64 " groups", channels, groups);
+    rn_value *y = rn_reshape(b, x,
+                             RN_SHAPE(rn_dim(x, 0), groups, channels / groups,
+                                      rn_shape_product(&x->shape, 2, x->shape.rank)));
+    rn_shape each = RN_SHAPE(groups, rn_count(scale) == groups ? 1 : channels / groups, 1);
+    y = rn_norm(b, y, &(rn_norm_attrs){rn_axes_range(2, 4), true, epsilon_of(b, node)});
+    y = rn_add(b, rn_mul(b, y, rn_reshape(b, scale, each)), rn_reshape(b, bias, each));
+    return rn_reshape(b, y, x->shape);
+}
+
 static void lower_group_norm(rn_builder *b, const rn_source_node *node, rn_value **in,
                              rn_value **out)
 {
-    rn_value *x = in[0];
-    rn_onnx_check_rank(b, x, "the input", 2, RN_MAX_RANK);
-    int64_t groups = rn_onnx_required_int(b, node, "num_groups"), channels = rn_dim(x, 1);
-    rn_require(b, groups >= 1 && channels % groups == 0,
-               "cannot split %" PRId64 " channels into %" PRId64 " groups", channels, groups);
-    x = rn_reshape(b, x,
-                   RN_SHAPE(rn_dim(x, 0), groups, channels / groups,
-                            rn_shape_product(&x->shape, 2, x->shape.rank)));
-    /* Before opset 21, a group has one scale and bias. */
-    rn_shape each = RN_SHAPE(groups, node->version < 21 ? 1 : channels / groups, 1);
-    x = rn_norm(b, x, &(rn_norm_attrs){rn_axes_range(2, 4), true, epsilon_of(b, node)});
-    x = rn_add(b, rn_mul(b, x, rn_reshape(b, in[1], each)), rn_reshape(b, in[2], each));
-    out[0] = rn_reshape(b, x, in[0]->shape);
+    int64_t groups = rn_onnx_required_int(b, node, "num_groups");
+    out[0] = rn_onnx_group_norm(b, node, in[0], groups, in[1], in[2]);
 }
 
 enum { UNCENTERED, CENTERED };

@@ -9,6 +9,8 @@
 #define MAX_NODES (1 << 20)
 #define MAX_DEPTH 64
 
+#define NCHWC_DOMAIN "com.microsoft.nchwc."
+
 typedef struct rn_onnx_scope scope;
 
 /* An attribute's message, with the scope that it was written in. */
@@ -337,6 +339,8 @@ static const char *function_key(rn_onnx_parser *p, const char *op, rn_bytes mess
 static const char *find_problem(const rn_model *model, const rn_source_node *node)
 {
     const rn_onnx_op *op = node->detail;
+    if (!op && !strncmp(node->op, NCHWC_DOMAIN, strlen(NCHWC_DOMAIN)))
+        return "laid out for one CPU: have ONNX Runtime save the file at ORT_ENABLE_EXTENDED";
     if (!op)
         return "unknown operator";
     if (node->version < op->since)

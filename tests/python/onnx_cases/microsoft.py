@@ -35,9 +35,11 @@ def fused_gemm(d):
     return node
 
 
-@case("FusedMatMul")
+@case("FusedMatMul", "TransposeMatMul")
 def fused_matmul(d):
     flags = {name: d.flag() for name in ("transA", "transB", "transBatchA", "transBatchB")}
+    if "Transpose" in d.operator:
+        del flags["transBatchA"], flags["transBatchB"]
     return Node(d.floats(3, 3, 3, 3), d.floats(3, 3, 3, 3), alpha=0.5, **flags)
 
 
@@ -65,6 +67,17 @@ def embed_layer_norm(d):
     mask = (np.arange(5) < d.integers(1, 5, 2, 1)).astype(np.int32)
     gain_and_bias = d.floats(8), d.floats(8)
     return Node(ids, segments, *tables, *gain_and_bias, mask, d.maybe(positions), outputs=3)
+
+
+@case("QEmbedLayerNormalization")
+def quantised_embed_layer_norm(d):
+    ids, segments = (d.integers(0, high, 2, 5, dtype=np.int32) for high in (9, 1))
+    parts = [d.quantised(np.uint8, *shape) for shape in ([10, 8], [7, 8], [2, 8], [8], [8])]
+    if d.flag():
+        segments, parts[2] = None, [None] * 3
+    tables, scales, zeros = zip(*parts, strict=True)
+    mask = d.maybe((np.arange(5) < d.integers(1, 5, 2, 1)).astype(np.int32))
+    return Node(ids, segments, *tables, mask, *scales, *zeros, epsilon=0.01, outputs=2)
 
 
 def key_mask(d, keys):
@@ -177,6 +190,30 @@ def quantised_gemm(d):
     result = d.pick((), RESULT)
     inputs = *d.quantised(np.uint8, 3, 7), *b, bias, *result
     return Node(*inputs, transB=flipped, alpha=d.maybe(0.5), slack=1 if result else 0)
+
+
+@case("QLinearConv")
+def qlinear_conv(d):
+    last, groups = d.flag(), d.pick(1, 2)
+    x = d.quantised(np.uint8, *((2, 5, 6, 4) if last else (2, 4, 5, 6)))
+    w, scale, zero = d.quantised(np.int8, 6, 4 // groups, 3, 2, scales=d.pick((), (6,)))
+    bias = d.maybe(d.integers(-9000, 9000, 6, dtype=np.int32))
+    inputs = *x, w, scale, np.zeros_like(zero), *RESULT, bias
+    return Node(*inputs, channels_last=last, group=groups, pads=d.ints(0, 1, 4), slack=1)
+
+
+@case("NhwcMaxPool")
+def nhwc_max_pool(d):
+    x = d.bytes(d.pick(np.uint8, np.int8), 2, 7, 6, 3)
+    return Node(x, kernel_shape=[3, 2], strides=d.ints(1, 2, 2), pads=d.ints(0, 1, 4))
+
+
+@case("MatMulBnb4")
+def matmul_bnb4(d):
+    depth, width, block = d.pick(7, 32, 40), d.pick(3, 8), d.pick(16, 32)
+    weights = d.bytes(np.uint8, (depth * width + 1) // 2)
+    inputs = d.floats(2, 3, depth), weights, d.uniform(0.5, 2, -(-depth * width // block))
+    return Node(*inputs, K=depth, N=width, block_size=block, quant_type=d.flag())
 
 
 @case("QLinearAdd", "QLinearMul")
