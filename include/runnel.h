@@ -229,6 +229,9 @@ RN_API void rn_model_free(rn_model *model);
 /* "onnx" or "tflite". */
 RN_API const char *rn_model_format(const rn_model *model);
 
+/* The bytes of the model's file, without any files beside it. Valid as long as the model. */
+RN_API const void *rn_model_content(const rn_model *model, size_t *size);
+
 /* real = scale * (stored - zero_point) */
 typedef struct rn_quantization {
     size_t count; /* 0: not quantised; 1: one pair for the tensor; more: a pair a slice of `axis` */

@@ -144,6 +144,14 @@ static PyObject *model_format(PyObject *self, PyObject *Py_UNUSED(unused))
     return new_text(rn_model_format(model_of(self)));
 }
 
+/* A memoryview of a model shows its file. */
+static int model_buffer(PyObject *self, Py_buffer *view, int flags)
+{
+    size_t size;
+    void *content = (void *)rn_model_content(model_of(self), &size);
+    return PyBuffer_FillInfo(view, self, content, (Py_ssize_t)size, true, flags);
+}
+
 static PyMethodDef methods[] = {
     {"format", model_format, METH_NOARGS, NULL},
     {"inputs", model_inputs, METH_NOARGS, NULL},
@@ -157,6 +165,7 @@ static PyType_Slot slots[] = {
     {Py_tp_new, model_new},
     {Py_tp_dealloc, model_dealloc},
     {Py_tp_methods, methods},
+    {Py_bf_getbuffer, model_buffer},
     {0},
 };
 

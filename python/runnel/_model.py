@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias, TypedDict
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict
 
 from . import _native, _options
 from ._error import Error
@@ -56,11 +57,43 @@ def _port(fields: "_native._PortFields") -> Port:
 
 
 class Model:
-    """A model, from a path or from the file's bytes. Its sessions share their weights."""
+    """A model, from a path or from the file's bytes. Its sessions share their weights.
+
+    Its pickle holds the file's bytes, or the path if the model has several files.
+    """
 
     def __init__(self, source: Source, **options: object) -> None:
         self._options = _options.encode(options)
         self._native = _native.Model(source, self._options)
+        self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        source = self._source
+        return vars(self) | {"_native": source if isinstance(source, Path) else bytes(source)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _native=_native.Model(state["_native"], state["_options"]))
+
+    @property
+    def _content(self) -> memoryview:
+        """The bytes of the model's own file, which lasts even if that has been deleted."""
+        return memoryview(self._native)
+
+    @cached_property
+    def _needs_path(self) -> bool:
+        """Whether the file refers to others, so that its bytes alone do not load."""
+        if self._path is None:
+            return False
+        try:
+            _native.Model(self._content, self._options)
+        except Error:
+            return True
+        return False
+
+    @property
+    def _source(self) -> Path | memoryview:
+        """What loads this model again."""
+        return self._path if self._path and self._needs_path else self._content
 
     def _check_loaded_with(self, options: _options.Pairs) -> None:
         """Refuses options that come too late to take effect."""

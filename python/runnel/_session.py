@@ -39,14 +39,27 @@ def _names(outputs: Iterable[str] | None) -> tuple[str, ...] | None:
 class Session:
     """A model on a device, with its plans, working memory and state.
 
-    Threads may share a session; their calls take turns. Sessions run in parallel.
+    Threads may share a session; their calls take turns. Sessions run in parallel. A pickle
+    holds the model, the device's name and the options; it gives a new session, without state or
+    bindings.
     """
 
     def __init__(self, model: Source | Model, device: str = "auto", **options: object) -> None:
         pairs = _options.encode(options)
         self.model = model if isinstance(model, Model) else Model(model, **options)
         self.model._check_loaded_with(pairs)
+        self._open(device, pairs)
+
+    def _open(self, device: str, pairs: _options.Pairs) -> None:
+        self._settings = device, pairs
         self._native = _native.Session(self.model._native, open_device(device, pairs), pairs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_native": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open(*self._settings)
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Iterable[str] | None = None

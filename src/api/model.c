@@ -40,6 +40,12 @@ const char *rn_model_format(const rn_model *model)
     return model->format->name;
 }
 
+const void *rn_model_content(const rn_model *model, size_t *size)
+{
+    *size = model->content.size;
+    return model->content.data;
+}
+
 size_t rn_model_input_count(const rn_model *model)
 {
     return (size_t)model->main.input_count;

@@ -181,6 +181,7 @@ static void complete_ports(rn_model *model)
 static rn_status parse(rn_model *model, rn_bytes file, const rn_format *const *formats,
                        size_t format_count, const rn_load_options *options)
 {
+    model->content = file;
     RN_TRY(choose_format(model, file, formats, format_count));
     RN_TRY(model->format->parse(model, file, options));
     complete_ports(model);

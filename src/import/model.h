@@ -126,6 +126,7 @@ struct rn_model {
     bool drops_unread_inputs; /* for a format whose files do not list their inputs */
 
     /* The rest is model.c's own. */
+    rn_bytes content;
     rn_metadata *metadata;
     size_t metadata_count;
     rn_operator_info *operators;
