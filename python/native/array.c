@@ -134,6 +134,19 @@ bool hold_tensor(PyObject *value, const rn_port *port, tensor_use use, const dev
     return ok;
 }
 
+bool hold_form(PyObject *array, held_tensor *held)
+{
+    PyObject *dtype = PyObject_GetAttr(array, dtype_attribute);
+    PyObject *name = dtype ? PyObject_GetAttrString(dtype, "name") : NULL;
+    const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
+    rn_type type = text ? type_named(text) : RN_TYPE_UNKNOWN;
+    if (text && type == RN_TYPE_UNKNOWN)
+        fail(RN_ERR_ARGUMENT, "runnel has no tensors of %s", text);
+    Py_XDECREF(name);
+    Py_XDECREF(dtype);
+    return type != RN_TYPE_UNKNOWN && describe_array(array, type, held);
+}
+
 void release_tensor(held_tensor *held)
 {
     PyBuffer_Release(&held->view);

@@ -70,6 +70,7 @@ static PyObject *device_name(PyObject *self, PyObject *Py_UNUSED(unused))
 
 static PyMethodDef methods[] = {
     {"name", device_name, METH_NOARGS, NULL},
+    {"tensor_like", device_tensor_like, METH_VARARGS, NULL},
     {0},
 };
 

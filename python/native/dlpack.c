@@ -105,10 +105,11 @@ typedef struct {
     PyVarObject base;
     device_object *device;
     rn_tensor tensor;
+    bool is_borrowed; /* the memory is the caller's */
     int64_t shape[];
 } device_tensor;
 
-PyObject *new_device_tensor(device_object *device, const rn_tensor *form)
+static PyObject *new_tensor_without_memory(device_object *device, const rn_tensor *form)
 {
     PyObject *object = PyType_GenericAlloc((PyTypeObject *)device_tensor_type, form->rank);
     if (!object)
@@ -120,11 +121,42 @@ PyObject *new_device_tensor(device_object *device, const rn_tensor *form)
         self->shape[i] = form->shape[i];
     self->tensor = (rn_tensor){sizeof(rn_tensor), form->type, form->rank, self->shape,
                                .memory = RN_MEMORY_DEVICE};
+    return object;
+}
 
+PyObject *new_device_tensor(device_object *device, const rn_tensor *form)
+{
+    PyObject *object = new_tensor_without_memory(device, form);
     size_t bytes = tensor_bytes(form);
-    if (bytes > 0 && !check(rn_buffer_new(device->handle, bytes, &self->tensor.handle)))
+    if (object && bytes > 0 &&
+        !check(rn_buffer_new(device->handle, bytes, &((device_tensor *)object)->tensor.handle)))
         Py_CLEAR(object);
     return object;
+}
+
+static PyObject *borrow_device_tensor(device_object *device, const rn_tensor *form, void *address)
+{
+    device_tensor *self = (device_tensor *)new_tensor_without_memory(device, form);
+    if (self) {
+        self->tensor.handle = address;
+        self->is_borrowed = true;
+    }
+    return (PyObject *)self;
+}
+
+PyObject *device_tensor_like(PyObject *object, PyObject *arguments)
+{
+    device_object *device = (device_object *)object;
+    PyObject *form, *address, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO", &form, &address))
+        return NULL;
+    void *memory = address == Py_None ? NULL : PyLong_AsVoidPtr(address);
+    held_tensor held = {0};
+    if (!PyErr_Occurred() && hold_form(form, &held))
+        result = address == Py_None ? new_device_tensor(device, &held.tensor)
+                                    : borrow_device_tensor(device, &held.tensor, memory);
+    release_tensor(&held);
+    return result;
 }
 
 PyObject *copy_to_device_tensor(device_object *device, const rn_tensor *tensor)
@@ -138,7 +170,8 @@ PyObject *copy_to_device_tensor(device_object *device, const rn_tensor *tensor)
 
 static void tensor_dealloc(device_tensor *self)
 {
-    rn_buffer_free(self->device->handle, self->tensor.handle);
+    if (!self->is_borrowed)
+        rn_buffer_free(self->device->handle, self->tensor.handle);
     Py_DECREF((PyObject *)self->device);
     free_instance((PyObject *)self);
 }
@@ -212,6 +245,22 @@ static PyObject *tensor_numpy(PyObject *object, PyObject *Py_UNUSED(unused))
     return copy_to_array(self->device->handle, &self->tensor);
 }
 
+static PyObject *tensor_copy_from(PyObject *object, PyObject *value)
+{
+    static const rn_port port = {.name = "source"};
+    device_tensor *self = (device_tensor *)object;
+    held_tensor held = {0};
+    bool ok = hold_tensor(value, &port, USE_ONCE, self->device, &held) &&
+              check(rn_tensor_copy(self->device->handle, &self->tensor, &held.tensor));
+    release_tensor(&held);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *tensor_data_ptr(PyObject *self, PyObject *Py_UNUSED(unused))
+{
+    return PyLong_FromVoidPtr(((device_tensor *)self)->tensor.handle);
+}
+
 /* Without this, NumPy would wrap the tensor in an array of objects. */
 static PyObject *tensor_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(arguments),
                               PyObject *Py_UNUSED(keywords))
@@ -233,6 +282,8 @@ static PyMethodDef methods[] = {
     {"__dlpack__", (PyCFunction)(void (*)(void))tensor_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
     {"__array__", (PyCFunction)(void (*)(void))tensor_array, METH_VARARGS | METH_KEYWORDS, NULL},
     {"__dlpack_device__", tensor_dlpack_device, METH_NOARGS, NULL},
+    {"copy_from", tensor_copy_from, METH_O, "Overwrites it with a tensor of its type and shape."},
+    {"data_ptr", tensor_data_ptr, METH_NOARGS, "The address in GPU memory."},
     {"numpy", tensor_numpy, METH_NOARGS, "Copies the tensor to the host."},
     {0},
 };

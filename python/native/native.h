@@ -76,6 +76,9 @@ bool hold_tensor(PyObject *value, const rn_port *port, tensor_use use, const dev
                  held_tensor *held);
 void release_tensor(held_tensor *held);
 
+/* As hold_tensor, for only the type and shape of a NumPy array. */
+bool hold_form(PyObject *array, held_tensor *held);
+
 size_t tensor_bytes(const rn_tensor *tensor);
 PyObject *new_shape(const rn_tensor *tensor);
 
@@ -95,6 +98,10 @@ PyObject *new_device_tensor(device_object *device, const rn_tensor *form);
 
 /* One that holds a copy of a dense tensor. */
 PyObject *copy_to_device_tensor(device_object *device, const rn_tensor *tensor);
+
+/* Device.tensor_like(array, address): one with the array's type and shape, in the caller's device
+ * memory at `address`, or if that is None in new memory. */
+PyObject *device_tensor_like(PyObject *object, PyObject *arguments);
 
 /* ---- plan.c ---- */
 

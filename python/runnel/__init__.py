@@ -39,6 +39,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "backend":  # imported on demand, because it needs the onnx package
-        return importlib.import_module(".backend", __name__)
+    if name in ("backend", "litert", "onnxruntime"):  # on demand; backend needs the onnx package
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -24,6 +24,11 @@ def encode(options: Mapping[str, object]) -> Pairs:
     ]
 
 
+def known(options: Mapping[str, object]) -> dict[str, object]:
+    """Those that are the library's, among options meant for another engine."""
+    return {name: value for name, value in options.items() if name in _IS_LIST}
+
+
 def _entries(name: str, value: object) -> Iterable[object]:
     if isinstance(value, str | bytes):
         return [value]
