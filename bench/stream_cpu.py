@@ -78,7 +78,9 @@ def corpus(folder: Path) -> Iterator[Case]:
             inputs[name] = inputs[name].take(range(CHECKED_STEPS * pulse), axis, mode="wrap")
         outputs = stream["output_axes"]
         options = {"shapes": {n: x.shape for n, x in inputs.items()}, "outputs": list(outputs)}
-        yield Case(entry["name"], folder / entry["file"], inputs, axes, outputs, pulse, None, options)
+        yield Case(
+            entry["name"], folder / entry["file"], inputs, axes, outputs, pulse, None, options
+        )
 
 
 def runnel_engine(case: Case) -> Engine:

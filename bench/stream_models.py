@@ -16,6 +16,8 @@ import workloads
 from torch import Tensor, nn
 from torch.nn import functional
 
+TCN_DILATIONS = [2**i for i in range(8)] * 2
+
 
 class Streamed(nn.Module):  # type: ignore[misc]
     axis: int  # of time
@@ -39,7 +41,7 @@ class Tcn(Streamed):
 
     axis, pulse = 2, 4
 
-    def __init__(self, dilations: Sequence[int] = [2**i for i in range(8)] * 2) -> None:
+    def __init__(self, dilations: Sequence[int] = TCN_DILATIONS) -> None:
         super().__init__()
         self.width = width = 256
         self.reaches = [2 * dilation for dilation in dilations]

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "cpu/drivers.h"
-#include "cpu/move.h"
+#include "cpu/ring.h"
 #include "ops/copy.h"
 
 enum { QUERY, KEY, VALUE, BIAS, FROM, UNTIL };
@@ -27,7 +27,8 @@ enum {
 typedef struct {
     rn_attention_sizes sizes;
     rn_attention_attrs attrs;
-    rn_cpu_view in[BIAS + 1]; /* each has dense rows of floats or halves */
+    rn_cpu_view in[BIAS + 1];           /* each has dense rows of floats or halves */
+    const rn_cpu_ring *rings[BIAS + 1]; /* if not NULL, a view's lanes are its rows */
     int from, until, out;
     rn_type out_type;
     int64_t rows;      /* of a head of keys */
@@ -99,6 +100,10 @@ static void *element(const worker *w, int input, place at, int64_t column)
 {
     const rn_cpu_view *view = &w->a->in[input];
     int64_t index = view->offset + offset_of(at, view->strides) + column;
+    const rn_cpu_ring *ring = w->a->rings[input];
+    if (ring)
+        return (char *)rn_cpu_locate_row(ring, w->range, index / ring->run_length).line +
+               index % ring->run_length * RN_WORD;
     return (char *)rn_cpu_at(w->range, view->operand) +
            index * (view->type == RN_F32 ? RN_WORD : 2);
 }
@@ -373,8 +378,23 @@ static void merge_splits(const void *state, const rn_cpu_range *range)
 
 /* ---- Planning ---- */
 
+/* Sets *ring if the value is some lanes of one, as they lie. */
+static int read_in_place(rn_cpu_draft *d, rn_value *value, const rn_cpu_ring **ring)
+{
+    rn_ring_view view;
+    rn_cpu_ring *lanes = NULL;
+    if (value->type == RN_F32 && rn_find_ring_view(value, &view) && view.is_whole &&
+        view.copy_count == 0)
+        lanes = rn_cpu_find_ring_lines(d, value, view.run);
+    if (!lanes)
+        return rn_draft_read(d->draft, value);
+    rn_cpu_read_ring(d, lanes);
+    *ring = lanes;
+    return lanes->store;
+}
+
 /* Reads through a transpose or a slice that leaves rows dense. */
-static rn_cpu_view read_rows(rn_cpu_draft *d, rn_value *value)
+static rn_cpu_view read_rows(rn_cpu_draft *d, rn_value *value, const rn_cpu_ring **ring)
 {
     const rn_node *copy = value->constant ? NULL : rn_made_by(value, &rn_op_copy);
     rn_cpu_view view = {.type = value->type};
@@ -382,12 +402,12 @@ static rn_cpu_view read_rows(rn_cpu_draft *d, rn_value *value)
         view.offset = rn_copy_strides(copy, view.strides);
         if (view.strides[WIDTH] == 1) {
             view.type = copy->in[0]->type;
-            view.operand = rn_draft_read(d->draft, copy->in[0]);
+            view.operand = read_in_place(d, copy->in[0], ring);
             return view;
         }
     }
-    if (value->type == RN_F16)
-        return rn_cpu_dense(rn_draft_read(d->draft, value), RN_F16, &value->shape);
+    if (value->type == RN_F16 || value->type == RN_F32)
+        return rn_cpu_dense(read_in_place(d, value, ring), value->type, &value->shape);
     return rn_cpu_dense(rn_cpu_read_words(d, value), RN_F32, &value->shape);
 }
 
@@ -400,7 +420,8 @@ bool rn_cpu_attention(rn_cpu_draft *d)
     bool by_rows = a.rows <= a.panel / 4;
     rn_cpu_begin(d, by_rows ? "attention by rows" : "attention");
     for (int i = QUERY; i <= BIAS; i++)
-        a.in[i] = node->in[i] ? read_rows(d, node->in[i]) : (rn_cpu_view){RN_NO_OPERAND};
+        a.in[i] =
+            node->in[i] ? read_rows(d, node->in[i], &a.rings[i]) : (rn_cpu_view){RN_NO_OPERAND};
     for (int k = BATCH; k < WIDTH; k++)
         a.in[BIAS].strides[k] *= s.bias[k] != 0;
     a.from = rn_cpu_read_words(d, node->in[FROM]);

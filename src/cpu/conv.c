@@ -53,10 +53,9 @@ static rn_cpu_view read_padded(rn_cpu_draft *d, const rn_shape *padded, const rn
     if (rn_shape_equal(padded, &x->shape))
         return rn_cpu_read_rows(d, x, padded->rank - 1, panels);
 
-    rn_cpu_view from = rn_cpu_read_source(d, x, panels);
     rn_cpu_view whole = rn_cpu_rows_scratch(d, panels->row_type, padded), inner = whole;
     clear_padding(d, &inner, padded, panels->row_zero);
-    rn_cpu_move(d, &x->shape, &inner, &from, panels->row_shift);
+    rn_cpu_move_source(d, x, &inner, panels);
     return whole;
 }
 
@@ -74,15 +73,22 @@ static rn_cpu_view join_taps(rn_cpu_draft *d, rn_cpu_view view, const rn_shape *
     return dense;
 }
 
-static const ptrdiff_t *list_runs(rn_cpu_draft *d, const rn_cpu_view *x, int axes, int64_t count)
+/* The taps along the first `axes` spatial axes. */
+static rn_walk walk_taps(const rn_node *node, const rn_cpu_view *x, int axes)
 {
-    const rn_window *window = &((const rn_conv_attrs *)d->node->attrs)->window;
+    const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
     rn_walk taps = {{axes}};
     for (int k = 0; k < axes; k++) {
         taps.shape.dims[k] = window->axes[k].size;
         taps.strides[k] =
             window->axes[k].size > 1 ? window->axes[k].dilation * x->strides[k + 1] : 0;
     }
+    return axes > 0 ? taps : rn_cpu_line(1, 0);
+}
+
+static const ptrdiff_t *list_runs(rn_cpu_draft *d, const rn_cpu_view *x, int axes, int64_t count)
+{
+    const rn_walk taps = walk_taps(d->node, x, axes);
     ptrdiff_t *runs = rn_draft_alloc(d->draft, (size_t)count * sizeof *runs);
     for (int64_t i = 0; i < count && runs; i++)
         runs[i] = rn_cpu_offset(&taps, i) * (int64_t)rn_type_size(x->type);
@@ -100,6 +106,17 @@ static rn_walk walk_windows(const rn_node *node, const rn_cpu_view *x)
     return rn_walk_strided(&outputs, strides);
 }
 
+/* Reads the windows where they lie in a stream's ring, if that holds them and no padding is due. */
+static bool read_ring(rn_cpu_draft *d, rn_cpu_gemm *gemm, const rn_shape *padded, int run_axes)
+{
+    const rn_value *x = d->node->in[0];
+    const rn_cpu_view dense = rn_cpu_dense(RN_NO_OPERAND, x->type, padded);
+    const rn_walk runs = walk_taps(d->node, &dense, run_axes);
+    gemm->rows = walk_windows(d->node, &dense);
+    return rn_shape_equal(padded, &x->shape) &&
+           rn_cpu_read_rows_in_ring(d, gemm, x, &runs, gemm->panels.run_length);
+}
+
 /* Whether to leave out taps rather than pad the input. */
 static bool prefers_masks(const rn_cpu_draft *d, const rn_shape *padded)
 {
@@ -108,7 +125,9 @@ static bool prefers_masks(const rn_cpu_draft *d, const rn_shape *padded)
     const rn_conv_attrs *attrs = node->attrs;
     int64_t taps = rn_window_taps(&attrs->window);
     int64_t windows = rn_count(node->out[0]) / rn_dim(node->out[0], -1);
+    rn_ring_view ring; /* padding takes its frames straight from there */
     return !rn_shape_equal(padded, &node->in[0]->shape) && taps <= MAX_TAPS &&
+           !rn_find_ring_view(node->in[0], &ring) &&
            rn_dim(node->in[1], -1) >= MIN_DEPTH &&
            rn_shape_count(padded) / windows > taps * attrs->groups * ELEMENTS_PER_ADDRESS;
 }
@@ -183,20 +202,22 @@ bool rn_cpu_conv(rn_cpu_draft *d)
     bool masked = prefers_masks(d, &padded) && rn_cpu_takes_float_panels(d, weights, &matrices);
     if (masked)
         joined = 1, matrices.run_count = taps, matrices.run_length = channels;
-    rn_cpu_panels panels = rn_cpu_pack_panels(d, weights, &stored, &matrices);
-    rn_cpu_view x = read_padded(d, masked ? &node->in[0]->shape : &padded, &panels);
-    if (taps > 1 && !masked)
-        x = join_taps(d, x, &padded);
-    rn_cpu_gemm gemm = {.operand = x.operand,
-                        .offset = x.offset,
-                        .batches = rn_cpu_line(attrs->groups, channels),
-                        .rows = walk_windows(node, &x),
-                        .panels = panels,
-                        .matrices = rn_cpu_line(attrs->groups, 1),
-                        .side_by_side = true};
-    gemm.runs = list_runs(d, &x, attrs->window.rank - (joined > 1), matrices.run_count);
-    if (masked)
-        mask_windows(d, &x, &gemm);
+    rn_cpu_gemm gemm = {.batches = rn_cpu_line(attrs->groups, channels),
+        .panels = rn_cpu_pack_panels(d, weights, &stored, &matrices),
+        .matrices = rn_cpu_line(attrs->groups, 1),
+        .side_by_side = true};
+    int run_axes = attrs->window.rank - (joined > 1);
+    if (!read_ring(d, &gemm, &padded, run_axes)) {
+        rn_cpu_view x = read_padded(d, masked ? &node->in[0]->shape : &padded, &gemm.panels);
+        if (taps > 1 && !masked)
+            x = join_taps(d, x, &padded);
+        gemm.operand = x.operand;
+        gemm.offset = x.offset;
+        gemm.rows = walk_windows(node, &x);
+        gemm.runs = list_runs(d, &x, run_axes, matrices.run_count);
+        if (masked)
+            mask_windows(d, &x, &gemm);
+    }
     gemm.epilogue = rn_cpu_plan_epilogue(d);
     rn_cpu_add_gemm(d, &gemm);
     return true;

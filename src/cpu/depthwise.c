@@ -45,6 +45,7 @@ typedef struct {
     rn_cpu_epilogue epilogue;
 
     int source;
+    rn_cpu_ring *frames; /* if not NULL, a stream's ring has the input's rows instead */
     int64_t source_channels, source_size;
     rn_mover *convert; /* NULL with a pointwise convolution */
     int32_t zero;
@@ -106,6 +107,11 @@ static void place_patch(patch *p, int64_t part)
 static const char *source_row(const patch *p, int64_t y)
 {
     const depthwise_state *s = p->s;
+    if (s->frames) {
+        rn_cpu_ring_row at = rn_cpu_locate_row(s->frames, p->range, p->image * s->y.inputs + y);
+        return at.line + rn_cpu_run_offset(s->frames, at.slot, 0) +
+               p->source_x * s->source_channels * s->source_size;
+    }
     int64_t pixel = (p->image * s->y.inputs + y) * s->x.inputs + p->source_x;
     return (const char *)rn_cpu_at(p->range, s->source) +
            pixel * s->source_channels * s->source_size;
@@ -220,7 +226,29 @@ typedef struct {
     rn_walk windows; /* in bytes */
     int64_t pixels, block_pixels, channels, block_channels, blocks;
     rn_cpu_epilogue epilogue;
+    const rn_cpu_ring *frames; /* if not NULL, it has the windows and the taps instead */
+    rn_cpu_private taps;
 } direct_state;
+
+/* In a stream's ring each window wraps in its own place, and so is a job of its own. */
+static void convolve_in_ring(const direct_state *s, const rn_cpu_range *range, rn_cpu_block block,
+                             rn_direct_depthwise_job job)
+{
+    const rn_cpu_ring ring = *s->frames;
+    ptrdiff_t *taps = rn_cpu_own(range, s->taps);
+    const char *window;
+    job.windows = &window, job.window_count = 1, job.taps = taps;
+    for (int64_t i = 0; i < block.rows; i++) {
+        rn_cpu_ring_row at = rn_cpu_locate_row(&ring, range, block.row + i);
+        window = at.line + block.column * ring.size;
+        for (int64_t tap = 0; tap < ring.run_count; tap++)
+            taps[tap] = rn_cpu_run_offset(&ring, at.slot, tap);
+        range->kernels->direct_depthwise(&job);
+        job.sink.out = (int32_t *)job.sink.out + job.sink.pitch;
+        if (job.sink.addend)
+            job.sink.addend += job.sink.addend_pitch;
+    }
+}
 
 static void convolve_directly(const void *state, const rn_cpu_range *range)
 {
@@ -234,12 +262,15 @@ static void convolve_directly(const void *state, const rn_cpu_range *range)
                               .column = item % s->blocks * s->block_channels};
         job.window_count = block.rows = rn_min_i64(s->block_pixels, s->pixels - block.row);
         job.channels = block.columns = rn_min_i64(s->block_channels, s->channels - block.column);
-        for (int64_t i = 0; i < block.rows; i++)
+        for (int64_t i = 0; i < block.rows && !s->frames; i++)
             windows[i] = source + rn_cpu_offset(&s->windows, block.row + i) +
                          block.column * (job.type == RN_F32 ? RN_WORD : 1);
         job.weights = (const float *)rn_cpu_at(range, s->weights) + block.column * job.tap_count;
         job.sink = rn_cpu_sink(&s->epilogue, range, block, &buffer);
-        range->kernels->direct_depthwise(&job);
+        if (s->frames)
+            convolve_in_ring(s, range, block, job);
+        else
+            range->kernels->direct_depthwise(&job);
         rn_cpu_finish_block(&s->epilogue, range, block, &buffer);
     }
 }
@@ -313,7 +344,10 @@ static void read_input(rn_cpu_draft *d, depthwise_state *s)
 {
     rn_value *x = d->node->in[0];
     rn_type type = rn_type_is_float(x->type) ? RN_F32 : x->type;
-    s->source = type == RN_F32 ? rn_cpu_read_words(d, x) : rn_draft_read(d->draft, x);
+    if (s->frames)
+        rn_cpu_read_ring(d, s->frames);
+    else
+        s->source = type == RN_F32 ? rn_cpu_read_words(d, x) : rn_draft_read(d->draft, x);
     s->source_channels = s->channels;
     s->source_size = (int64_t)rn_type_size(type);
     s->convert = d->kernels->convert[type][RN_F32];
@@ -390,31 +424,60 @@ static bool is_unpadded(const cut_axis *axis)
     return axis->window.before == 0 && reach(axis, axis->outputs) <= axis->inputs;
 }
 
+/* These walk the input, of which a pixel counts as `pixel`. */
+static rn_walk walk_taps(const depthwise_state *s, int64_t pixel)
+{
+    return (rn_walk){RN_SHAPE(s->y.window.size, s->x.window.size),
+                     {rn_min_i64(s->y.window.dilation, s->y.inputs) * s->x.inputs * pixel,
+                      rn_min_i64(s->x.window.dilation, s->x.inputs) * pixel}};
+}
+
+static rn_walk walk_windows(const rn_node *node, const depthwise_state *s, int64_t pixel)
+{
+    const int64_t row = s->x.inputs * pixel;
+    const int64_t strides[RN_MAX_RANK] = {s->y.inputs * row,
+                                          rn_min_i64(s->y.window.stride, s->y.inputs) * row,
+                                          rn_min_i64(s->x.window.stride, s->x.inputs) * pixel};
+    const rn_shape outputs = RN_SHAPE(rn_dim(node->out[0], 0), s->y.outputs, s->x.outputs);
+    return rn_walk_strided(&outputs, strides);
+}
+
+/* The input in a stream's ring: as windows of whole pixels, or else as whole rows. */
+static rn_cpu_ring *find_frames(rn_cpu_draft *d, const depthwise_state *s, bool as_windows)
+{
+    const rn_value *x = d->node->in[0];
+    if (d->node->op != &rn_op_conv || rn_dim(x, -1) != s->channels ||
+        (rn_type_is_float(x->type) && x->type != RN_F32))
+        return NULL;
+    const rn_walk one = rn_cpu_line(1, 0), taps = walk_taps(s, s->channels);
+    const rn_walk windows = walk_windows(d->node, s, s->channels);
+    int64_t length = as_windows ? s->channels : s->x.inputs * s->channels;
+    rn_cpu_ring *ring = as_windows ? rn_cpu_find_ring(d, x, &one, &windows, &taps, length)
+                                   : rn_cpu_find_ring_lines(d, x, length);
+    return ring && ring->run_length == length ? ring : NULL;
+}
+
 static void add_direct_phase(rn_cpu_draft *d, const depthwise_state *s, double cycles)
 {
-    const int64_t pixel = s->channels * s->source_size, row = s->x.inputs * pixel;
-    const rn_walk taps = {RN_SHAPE(s->y.window.size, s->x.window.size),
-                          {rn_min_i64(s->y.window.dilation, s->y.inputs) * row,
-                           rn_min_i64(s->x.window.dilation, s->x.inputs) * pixel}};
+    const rn_walk taps = walk_taps(s, s->channels * s->source_size);
     const int64_t count = rn_shape_count(&taps.shape);
     ptrdiff_t *offsets = rn_draft_alloc(d->draft, (size_t)count * sizeof *offsets);
     for (int64_t i = 0; i < count && offsets; i++)
         offsets[i] = rn_cpu_offset(&taps, i);
 
-    const rn_shape outputs = RN_SHAPE(rn_dim(d->node->out[0], 0), s->y.outputs, s->x.outputs);
-    const int64_t strides[RN_MAX_RANK] = {s->y.inputs * row,
-                                          rn_min_i64(s->y.window.stride, s->y.inputs) * row,
-                                          rn_min_i64(s->x.window.stride, s->x.inputs) * pixel};
     direct_state direct = {s->source,
                            s->weights,
                            {.taps = offsets,
                             .tap_count = count,
                             .type = s->source_size == 1 ? d->node->in[0]->type : RN_F32,
                             .zero = s->zero},
-                           rn_walk_strided(&outputs, strides),
-                           .pixels = rn_shape_count(&outputs),
+                           walk_windows(d->node, s, s->channels * s->source_size),
+                           .pixels = rn_count(d->node->out[0]) / s->channels,
                            .channels = s->channels,
-                           .epilogue = s->epilogue};
+                           .epilogue = s->epilogue,
+                           .frames = s->frames};
+    if (s->frames)
+        direct.taps = rn_cpu_private_scratch(d, count * (int64_t)sizeof *offsets);
     direct.block_pixels = rn_cpu_even_part(direct.pixels, DIRECT_PIXELS, 1);
     direct.block_channels =
         rn_cpu_even_part(s->channels, RN_CPU_BUFFER_WORDS / direct.block_pixels, BLOCK);
@@ -437,7 +500,11 @@ bool rn_cpu_depthwise(rn_cpu_draft *d)
     s.blocks = rn_ceil_div(s.channels, BLOCK);
     if (s.x.inputs == 1 && s.x.outputs == 1 && s.x.window.size == 1 && s.x.window.before == 0)
         s.x = s.y, s.y = axis_of(node, -1); /* a column is a row */
-    bool direct = s.x.outputs <= DIRECT_WIDTH && is_unpadded(&s.y) && is_unpadded(&s.x);
+    bool may_be_direct = is_unpadded(&s.y) && is_unpadded(&s.x);
+    bool direct = may_be_direct && s.x.outputs <= DIRECT_WIDTH;
+    s.frames = find_frames(d, &s, direct);
+    if (!s.frames && may_be_direct && !direct) /* time runs along the rows */
+        direct = (s.frames = find_frames(d, &s, true)) != NULL;
     /* The zeros between spread pixels have no zero point. */
     if (s.y.spacing * s.x.spacing > (rn_type_is_float(node->in[0]->type) ? MAX_SPREAD : 1) ||
         (!direct && !size_ring(&s, rn_cpu_caches(d))))

@@ -4,6 +4,8 @@
  * Where the panels outweigh the rows, each thread gets its own section of them. */
 #include "cpu/gemm.h"
 
+#include "base/integers.h"
+
 enum {
     MAX_BLOCK_ROWS = 256,
     MIN_BLOCK_ROWS = 64, /* enough work on a panel to hide its way from memory */
@@ -19,11 +21,12 @@ typedef struct {
     bool distant;
     rn_cpu_private copies; /* of a block of rows, if they have any bytes */
 
-    /* With masks: the address of each run of a block's rows, and what the kernel takes with them.
-     */
+    /* With masks or a ring: the address of each run of a block's rows, and what the kernel takes
+     * with them. Rows that all start in one slot of a ring share the runs' offsets instead. */
     rn_cpu_private addresses;
     const ptrdiff_t *no_offsets;
     const char *zeros;
+    bool shares_runs;
 } gemm_state;
 
 static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cpu_block block,
@@ -36,6 +39,27 @@ static void find_rows(const rn_walk *walk, const char *base, int64_t size, rn_cp
         for (int64_t k = 0; k < count; k++)
             rows[i++] = first + k * step;
     }
+}
+
+static void find_rows_in_ring(const gemm_state *s, const rn_cpu_range *range, int64_t first,
+                              const char **rows, rn_gemm_job *job)
+{
+    const rn_cpu_ring ring = *s->gemm.ring;
+    const int64_t count = (int64_t)job->row_count;
+    ptrdiff_t *runs = rn_cpu_own(range, s->addresses);
+    const char **addresses = rn_cpu_own(range, s->addresses);
+    for (int64_t i = 0; i < count; i++) {
+        rn_cpu_ring_row at = rn_cpu_locate_row(&ring, range, first + i);
+        rows[i] = at.line;
+        for (int64_t run = 0; run < ring.run_count && s->shares_runs && i == 0; run++)
+            runs[run] = rn_cpu_run_offset(&ring, at.slot, run);
+        for (int64_t run = 0; run < ring.run_count && !s->shares_runs; run++)
+            addresses[run * count + i] = at.line + rn_cpu_run_offset(&ring, at.slot, run);
+    }
+    if (s->shares_runs)
+        job->runs = runs;
+    else
+        job->rows = addresses, job->runs = s->no_offsets, job->padding = s->zeros;
 }
 
 static void copy_rows(const gemm_state *s, const rn_cpu_range *range, const char **rows,
@@ -69,8 +93,9 @@ static void find_runs(const gemm_state *s, const rn_cpu_range *range, const char
 static void find_row_terms(const rn_cpu_panels *panels, const rn_cpu_range *range, rn_gemm_job *job,
                            int32_t *terms)
 {
-    rn_gemm_job sums = {job->rows,  job->row_count, job->runs,         job->run_count,
-                        job->depth, .columns = 1,   .sink = {terms, 1}};
+    rn_gemm_job sums = {
+        job->rows,  job->row_count, job->runs,          job->run_count,
+        job->depth, .columns = 1,   .sink = {terms, 1}, .padding = job->padding};
     sums.panels = rn_cpu_panel(panels, range, 0, rn_round_up(panels->columns, panels->width));
     rn_cpu_multiply(panels, range, &sums);
     job->row_terms = terms;
@@ -105,8 +130,11 @@ static void multiply_blocks(const void *state, const rn_cpu_range *range)
         job.row_count = block.rows;
         if (within == 0 || item == range->first) {
             int64_t offset = g->offset + rn_cpu_offset(&g->batches, batch);
-            find_rows(&g->rows, (const char *)rn_cpu_at(range, g->operand) + offset * size, size,
-                      block, rows);
+            if (g->ring)
+                find_rows_in_ring(s, range, batch * s->row_count + block.row, rows, &job);
+            else
+                find_rows(&g->rows, (const char *)rn_cpu_at(range, g->operand) + offset * size,
+                          size, block, rows);
             if (s->copies.bytes)
                 copy_rows(s, range, rows, block.rows);
             if (g->masks)
@@ -175,6 +203,24 @@ static bool rows_collide(const rn_cpu_draft *d, const gemm_state *s)
            s->section_blocks * s->block_columns >= MIN_COLUMNS;
 }
 
+/* Where a ring turns on the contracted axis, a lane's rows wrap together, and blocks keep to them.
+ */
+static void fit_blocks_to_ring(const rn_cpu_draft *d, gemm_state *s)
+{
+    const rn_cpu_ring *ring = s->gemm.ring;
+    int64_t alike = s->row_count;
+    for (int64_t r = 1; r < ring->row_count; r++)
+        if (ring->rows[r].row != ring->rows[r - 1].row ||
+            ring->rows[r].slot != ring->rows[r - 1].slot)
+            alike = rn_gcd(alike, r);
+    s->shares_runs = alike == s->row_count || alike >= 2 * d->kernels->tile_rows;
+    if (s->shares_runs && alike < s->row_count) {
+        while (alike % s->block_rows != 0)
+            s->block_rows--;
+        s->row_blocks = s->row_count / s->block_rows;
+    }
+}
+
 void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
 {
     enum { LEAST_ROWS = 4 }; /* with fewer, the time goes to reading the panels */
@@ -188,9 +234,11 @@ void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm)
     s.distant = !rn_cpu_is_buffered(&gemm->epilogue) &&
                 s.row_count * panels->columns > rn_cpu_caches(d).second / 2 / RN_WORD;
     choose_blocks(d, &s, batches, rn_cpu_threads_for(d, cycles));
-    if (gemm->masks) {
-        s.addresses =
-            rn_cpu_private_scratch(d, s.block_rows * panels->run_count * (int64_t)sizeof(char *));
+    if (gemm->ring)
+        fit_blocks_to_ring(d, &s);
+    if (gemm->masks || gemm->ring) {
+        int64_t count = (s.shares_runs ? 1 : s.block_rows) * panels->run_count;
+        s.addresses = rn_cpu_private_scratch(d, count * (int64_t)sizeof(char *));
         s.no_offsets = rn_draft_alloc(d->draft, (size_t)panels->run_count * sizeof(ptrdiff_t));
         s.zeros = rn_draft_alloc(d->draft, (size_t)panels->depth * RN_WORD);
     } else if (rows_collide(d, &s)) {
@@ -206,7 +254,23 @@ rn_cpu_view rn_cpu_rows_scratch(rn_cpu_draft *d, rn_type type, const rn_shape *s
     return rn_cpu_dense(rn_cpu_scratch(d, bytes), type, shape);
 }
 
-rn_cpu_view rn_cpu_read_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_panels *panels)
+bool rn_cpu_read_rows_in_ring(rn_cpu_draft *d, rn_cpu_gemm *gemm, const rn_value *value,
+                              const rn_walk *runs, int64_t length)
+{
+    rn_cpu_ring *ring = value->type == gemm->panels.row_type
+                            ? rn_cpu_find_ring(d, value, &gemm->batches, &gemm->rows, runs, length)
+                            : NULL;
+    if (!ring || ring->run_length * ring->size % RN_WORD != 0)
+        return false;
+    rn_cpu_read_ring(d, ring);
+    gemm->ring = ring;
+    gemm->panels.run_count = ring->run_count; /* whole words, so the panels' layout is the same */
+    gemm->panels.depth = ring->run_length * ring->size / RN_WORD;
+    return true;
+}
+
+/* Reads a left side so that one move can bring it to the panels' type. */
+static rn_cpu_view read_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_panels *panels)
 {
     if (panels->words == RN_WORDS_FLOAT)
         return rn_cpu_read_through(d, value);
@@ -215,16 +279,28 @@ rn_cpu_view rn_cpu_read_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_pa
     return rn_cpu_dense(rn_draft_read(d->draft, value), value->type, &value->shape);
 }
 
+void rn_cpu_move_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_view *to,
+                        const rn_cpu_panels *panels)
+{
+    bool is_one_move = value->type == RN_F32 || rn_words_are_integers(panels->words);
+    if (is_one_move && rn_cpu_move_from_ring(d, value, to, panels->row_shift))
+        return;
+    rn_cpu_view from = read_source(d, value, panels);
+    rn_cpu_move(d, &value->shape, to, &from, panels->row_shift);
+}
+
 rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis,
                              const rn_cpu_panels *panels)
 {
     rn_shape shape = value->shape;
-    rn_cpu_view view = rn_cpu_read_source(d, value, panels);
-    if (view.type != panels->row_type ||
-        panels->run_length * (int64_t)rn_type_size(view.type) % RN_WORD != 0) {
-        rn_cpu_view source = view;
+    rn_type type = rn_words_are_integers(panels->words) ? value->type : RN_F32;
+    rn_cpu_view view;
+    if (type == panels->row_type &&
+        panels->run_length * (int64_t)rn_type_size(type) % RN_WORD == 0) {
+        view = read_source(d, value, panels);
+    } else {
         view = rn_cpu_rows_scratch(d, panels->row_type, &shape);
-        rn_cpu_move(d, &shape, &view, &source, panels->row_shift);
+        rn_cpu_move_source(d, value, &view, panels);
     }
     int last = shape.rank - 1;
     int64_t stride = view.strides[axis];

@@ -4,13 +4,15 @@
 
 #include "cpu/epilogue.h"
 #include "cpu/panels.h"
+#include "cpu/ring.h"
 
 typedef struct {
     /* The left side: as the panels want it, and each run can be read to the end of a word. */
     int operand;
     int64_t offset;
     rn_walk batches, rows;
-    const ptrdiff_t *runs; /* as in rn_gemm_job; NULL for a single run */
+    const ptrdiff_t *runs;   /* as in rn_gemm_job; NULL for a single run */
+    const rn_cpu_ring *ring; /* if not NULL, it has the rows and the runs instead */
 
     /* For floats in whole panels, or NULL. Bit i of a row's mask says whether run i lies in the
      * operand; if not, it is zeros. The masks repeat after `mask_count` rows. */
@@ -26,12 +28,18 @@ typedef struct {
 
 void rn_cpu_add_gemm(rn_cpu_draft *d, const rn_cpu_gemm *gemm);
 
+/* Lets a product that has its panels and its walks read the left side from a ring, if `value` is a
+ * window of one that needs no conversion. Each of `runs` has `length` elements. */
+bool rn_cpu_read_rows_in_ring(rn_cpu_draft *d, rn_cpu_gemm *gemm, const rn_value *value,
+                              const rn_walk *runs, int64_t length);
+
+/* Moves a left side into a view of the panels' type. */
+void rn_cpu_move_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_view *to,
+                        const rn_cpu_panels *panels);
+
 /* Reads the left side of a product as the panels want it, with `axis` dense and last. */
 rn_cpu_view rn_cpu_read_rows(rn_cpu_draft *d, rn_value *value, int axis,
                              const rn_cpu_panels *panels);
-
-/* Reads a left side so that one move can bring it to the panels' type. */
-rn_cpu_view rn_cpu_read_source(rn_cpu_draft *d, rn_value *value, const rn_cpu_panels *panels);
 
 /* Dense scratch memory for a left side of the panels' type, with a spare word. */
 rn_cpu_view rn_cpu_rows_scratch(rn_cpu_draft *d, rn_type type, const rn_shape *shape);

@@ -57,8 +57,8 @@ typedef struct {
     bool distant;             /* the sink's rows are unlikely to be in a near cache */
     const int32_t *row_terms; /* for bytes, if not NULL: subtracted from each row's sums */
 
-    /* For `gemm` of floats. If not NULL, `rows` has `row_count` addresses for one run after the
-     * other. Those that equal this one lead to zeros, which need not be multiplied. */
+    /* If not NULL, `rows` has `row_count` addresses for one run after the other. Those that equal
+     * this one, as only floats may, lead to zeros, which need not be multiplied. */
     const char *padding;
 } rn_gemm_job;
 

@@ -118,6 +118,34 @@ static void pack_panel(const void *state, const void *source, void *panel, int64
         pack_pairs(p, from, panel, columns);
 }
 
+/* A line of the ring is a row of a matrix, or else a column. */
+static void pack_ring(const void *state, const rn_cpu_range *range)
+{
+    const packer *p = state;
+    const rn_cpu_ring *ring = p->from.ring;
+    const int64_t width = p->to.width, depth = p->to.depth;
+    const bool by_rows = p->from.column_stride == 1 && p->from.row_stride == p->from.columns;
+    const int64_t lines = by_rows ? depth : p->from.columns;
+    for (int64_t matrix = range->first; matrix < range->end; matrix++) {
+        float *panels = (float *)rn_cpu_panel(&p->to, range, matrix, 0);
+        if (p->from.columns % width != 0)
+            memset(panels + p->from.columns / width * width * depth, 0, (size_t)p->to.panel_bytes);
+        for (int64_t line = 0; line < lines; line++) {
+            rn_cpu_ring_row at = rn_cpu_locate_row(ring, range, matrix * lines + line);
+            float *to =
+                panels + (by_rows ? line * width : line / width * width * depth + line % width);
+            for (int64_t run = 0, lane = 0; run < ring->run_count; run++) {
+                const float *from = (const void *)(at.line + rn_cpu_run_offset(ring, at.slot, run));
+                for (int64_t i = 0; i < ring->run_length; i++) {
+                    to[lane] = from[i];
+                    if (!by_rows || ++lane == width)
+                        lane = 0, to += by_rows ? width * depth : width;
+                }
+            }
+        }
+    }
+}
+
 rn_cpu_view rn_cpu_read_weights(rn_cpu_draft *d, rn_value *value)
 {
     if (value->constant)
@@ -191,6 +219,12 @@ rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_
     char layout[RN_CPU_LAYOUT_BYTES];
     rn_cpu_name_layout(layout, "panels", parameters, RN_COUNT_OF(parameters));
     packer p = {d->kernels, *m, panels, view->type, view->offset};
+    if (m->ring) {
+        rn_cpu_read_ring(d, m->ring);
+        p.to.operand = rn_cpu_scratch(d, count * panels.panels_per_matrix * panels.panel_bytes);
+        rn_cpu_phase(d, pack_ring, &p, sizeof p, count, (double)rn_count(value));
+        return p.to;
+    }
     panels.operand =
         rn_cpu_pack(d, &(rn_cpu_packing){layout, view->operand, value->constant ? value : NULL,
                                          count * panels.panels_per_matrix, panels.panel_bytes,

@@ -2,7 +2,7 @@
 #ifndef RN_CPU_PANELS_H
 #define RN_CPU_PANELS_H
 
-#include "cpu/move.h"
+#include "cpu/ring.h"
 
 /* Matrices of run_count * run_length rows within a tensor. */
 typedef struct {
@@ -11,6 +11,7 @@ typedef struct {
     int64_t run_count, run_length, row_stride;
     int32_t zero, row_zero; /* the zero points of these integers, and of the left side's */
     rn_type row_type;       /* of the left side, if its words may be other than floats */
+    rn_cpu_ring *ring;      /* if not NULL, it has the lines of these dense floats */
 } rn_cpu_matrices;
 
 typedef struct {

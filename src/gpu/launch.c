@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "gpu/expression.h"
+#include "gpu/ring.h"
 #include "gpu/task.h"
 
 /* Leaves kernels room to round an index up to a whole tile or group. */
@@ -20,7 +21,7 @@ void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const
     launch->status = RN_OK;
     launch->may_fault = false;
     launch->shares_program = false;
-    launch->local_bytes = 0;
+    launch->local_bytes = launch->ring_count = 0;
 
     rn_recipe *recipe = &launch->recipe;
     memset(recipe, 0, offsetof(rn_recipe, definitions)); /* the arrays are large, and counted */
@@ -229,7 +230,9 @@ static void add_expression_input(rn_launch *launch, rn_epilogue *epilogue, int i
     }
     if (!has_room(launch, recipe->parameter_count, RN_GPU_MAX_OPERANDS, "operands"))
         return;
-    rn_launch_read(launch, input_names[recipe->parameter_count], node->in[index]);
+    bool has_room_for_cursors = 2 * node->in_count < RN_GPU_MAX_OPERANDS;
+    (has_room_for_cursors ? rn_launch_read_in_place : rn_launch_read)(
+        launch, input_names[recipe->parameter_count], node->in[index]);
     if (launch->status != RN_OK)
         return;
     rn_broadcast_input *input = &epilogue->inputs[epilogue->input_count++];
@@ -255,6 +258,7 @@ void rn_launch_result(rn_launch *launch, const rn_node *node)
 {
     rn_launch_write(launch, "y", node->out[0]);
     add_epilogue(launch, RN_EPILOGUE_RESULT, node);
+    rn_launch_feed_rings(launch, node->out[0]);
 }
 
 void rn_launch_inner(rn_launch *launch, const rn_node *producer)

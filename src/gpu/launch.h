@@ -25,7 +25,7 @@ typedef struct {
     rn_status status;
     bool may_fault;
     bool shares_program; /* a variant may set it first, to bind as if the shapes varied */
-    int local_bytes;
+    int local_bytes, ring_count;
     int32_t arguments[RN_GPU_MAX_ARGUMENTS];
     rn_recipe recipe;
 } rn_launch;
@@ -102,7 +102,8 @@ void rn_launch_image(rn_launch *launch, const char *name, rn_type type, const rn
 void rn_launch_read_as(rn_launch *launch, const char *name, rn_value *value, rn_type type);
 void rn_launch_write_as(rn_launch *launch, const char *name, rn_value *value, rn_type type);
 
-/* Declares the node's output as `y`, with all that its epilogue reads, for FINISH and EMIT. */
+/* Declares the node's output as `y`, with all that its epilogue reads, for FINISH and EMIT. The
+ * kernel may only STORE to it, since that may feed rings too. */
 void rn_launch_result(rn_launch *launch, const rn_node *node);
 
 /* Claims a producer, and declares all that its epilogue reads, for the INNER_ forms of FINISH. */

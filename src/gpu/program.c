@@ -32,6 +32,7 @@ static rn_status add_program(rn_gpu *gpu, const rn_recipe *recipe, rn_hash key, 
 
     rn_recipe_print_definitions(recipe, &program->generated);
     rn_text_add(&program->generated, rn_dialect_common);
+    rn_source_add(&program->generated, recipe->rings ? recipe->rings : "");
     rn_recipe_print_epilogue(recipe, &program->generated);
     rn_source_add(&program->generated, recipe->file);
 

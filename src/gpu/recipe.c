@@ -34,6 +34,8 @@ rn_hash rn_recipe_key(const rn_recipe *recipe)
                              recipe->team_size,      recipe->image.type,     recipe->image.operand};
     rn_hash key = {0};
     rn_hash_add(&key, head, sizeof head);
+    if (recipe->rings)
+        rn_hash_add_string(&key, recipe->rings);
     rn_hash_add(&key, recipe->definitions, recipe->definition_count * sizeof(rn_definition));
     rn_hash_add(&key, recipe->numbers, recipe->number_count * sizeof(rn_number));
     rn_hash_add(&key, recipe->parameters, recipe->parameter_count * sizeof(rn_parameter));

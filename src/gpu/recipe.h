@@ -61,6 +61,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *file;
+    const char *rings; /* source that redirects operands, or NULL; see ring.h */
     int group_size;
     int team_size; /* 0 if the groups must have exactly that size */
     int argument_count;
@@ -76,13 +77,14 @@ typedef struct {
 /* Fails with RN_ERR_UNSUPPORTED if kernels on this device cannot compute with `type`. */
 rn_status rn_check_kernel_type(const rn_gpu_caps *caps, rn_type type);
 
-/* For a type that passes that check. */
+/* NULLs for a type that no device's kernels compute with. */
 rn_type_names rn_dialect_names(rn_type type);
 
 /* Equal for recipes with equal sources, within one process. */
 rn_hash rn_recipe_key(const rn_recipe *recipe);
 
-/* A program is the prelude, the definitions, common.cl, the epilogue and the kernel file. */
+/* A program is the prelude, the definitions, common.cl, `rings`, the epilogue and the kernel file.
+ */
 void rn_recipe_print_definitions(const rn_recipe *recipe, rn_text *text);
 void rn_recipe_print_epilogue(const rn_recipe *recipe, rn_text *text);
 

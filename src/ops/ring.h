@@ -33,7 +33,7 @@ typedef struct {
     int64_t first;
     int64_t count, stride;
     int64_t taps, dilation;
-    bool from_zero; /* counts from slot 0 instead */
+    bool from_zero; /* instead, the taps are all the slots from slot 0 on */
     rn_type type;   /* of the result */
 } rn_ring_read_attrs;
 

@@ -142,9 +142,13 @@ static rn_status draft_on(rn_planner *planner, int site, const rn_node *node)
     planner->ranges[node->id] = (rn_step_range){first, plan->drafted.count - first};
     for (size_t i = first; i < plan->drafted.count; i++) {
         const rn_step *step = plan->drafted.items[i];
-        for (int k = 0; k < step->operand_count; k++)
-            if (step->operands[k].access == RN_ACCESS_READ)
-                need(planner, step->operands[k].value, site);
+        for (const rn_operand *o = step->operands; o < step->operands + step->operand_count; o++) {
+            const rn_node *maker = o->access == RN_ACCESS_WRITE ? o->value->producer : NULL;
+            if (o->access == RN_ACCESS_READ)
+                need(planner, o->value, site);
+            else if (maker && maker->id > node->id)
+                planner->ranges[maker->id].count = 0;
+        }
     }
     return RN_OK;
 }

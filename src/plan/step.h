@@ -59,7 +59,8 @@ rn_step *rn_draft_step(rn_draft *draft, const char *kernel);
 /* Any value; a constant arrives folded, in its plain layout. */
 int rn_draft_read(rn_draft *draft, rn_value *value);
 
-/* An output of the node. The node's steps together write all of each, used or not. */
+/* An output of the node. The node's steps together write all of each, used or not. Or else the one
+ * output of a later node, whose own steps are then dropped. */
 int rn_draft_write(rn_draft *draft, rn_value *value);
 
 /* Uninitialised memory that lasts for this step. */

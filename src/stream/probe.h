@@ -5,8 +5,8 @@
 #ifndef RN_STREAM_PROBE_H
 #define RN_STREAM_PROBE_H
 
+#include "base/integers.h"
 #include "import/lowering.h"
-#include "stream/integers.h"
 
 /* An input of the model, as a stream takes it. */
 typedef struct {

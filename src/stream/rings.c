@@ -1,4 +1,5 @@
 /* rings.c: gives the step the frames of earlier steps. */
+#include <assert.h>
 #include <string.h>
 
 #include "ops/copy.h"
@@ -70,6 +71,18 @@ static rn_value *through_ring(rn_rewriter *rw, const arrivals *in, rn_ring_read_
     return rn_reshape(b, rn_ring_read(b, store, cursors, &read), shape);
 }
 
+/* The same for attention, which wants each key in one piece even if they come transposed. */
+static rn_value *through_slots(rn_rewriter *rw, arrivals in, rn_ring_read_attrs read,
+                               rn_value *fill)
+{
+    if (in.axis == 0 || in.axis < in.x->shape.rank - 1 || in.outer != 1)
+        return through_ring(rw, &in, read, fill, true);
+    in.x = rn_move_axis(rw->b, in.x, in.axis--, -2);
+    rn_value *slots = through_ring(rw, &in, read, fill, true);
+    rw->pulsed->rings[rw->pulsed->ring_count - 1].is_turned = true;
+    return rn_move_axis(rw->b, slots, -1, -2);
+}
+
 /* The same window, out of a run of frames that holds all of it. */
 static rn_value *pick_taps(rn_builder *b, rn_value *x, int axis, const rn_ring_read_attrs *read)
 {
@@ -123,7 +136,8 @@ static rn_value *read_window(rn_rewriter *rw, arrivals in, rn_ring_read_attrs re
         return in.outer == 1 ? pick_taps(b, in.x, in.axis, &read) : in.x;
     }
     const rn_node *scaling = take_integers(b, &in, &fill);
-    rn_value *window = through_ring(rw, &in, read, fill, feeds_layer);
+    rn_value *window = read.from_zero ? through_slots(rw, in, read, fill)
+                                      : through_ring(rw, &in, read, fill, feeds_layer);
     return scaling ? rn_dequantize(b, window, rn_reshape(b, scaling->in[1], RN_SCALAR_SHAPE),
                                    rn_reshape(b, scaling->in[2], RN_SCALAR_SHAPE))
                    : window;
@@ -182,6 +196,7 @@ static rn_value *pick_mirrored(rn_rewriter *rw, arrivals in, const rn_margin *ma
 
 rn_value *rn_read_padded(rn_rewriter *rw, const rn_margin *margin, const rn_taps *taps)
 {
+    assert(margin->source);
     return pick_mirrored(rw, arriving_at(rw, margin->source, rn_delay_of(rw, margin->source)),
                          margin, taps);
 }

@@ -5,8 +5,8 @@
 #ifndef RN_STREAM_SIGNAL_H
 #define RN_STREAM_SIGNAL_H
 
+#include "base/integers.h"
 #include "ops/pad.h"
-#include "stream/integers.h"
 
 /* A lane's position counts units: the shortest stretch in which every value has whole frames. */
 typedef struct {

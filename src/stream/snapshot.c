@@ -58,7 +58,9 @@ static uint64_t form_of(const rn_lanes *lanes)
     }
     for (int i = 0; i < lanes->pulsed->ring_count; i++) {
         const rn_ring *r = &lanes->pulsed->rings[i];
-        int64_t facts[] = {saved_type(r), r->outer, r->history, r->inner, r->rate, r->delay};
+        int64_t inner = r->is_turned ? 1 : r->inner;
+        int64_t outer = r->is_turned ? r->outer * r->inner : r->outer;
+        int64_t facts[] = {saved_type(r), outer, r->history, inner, r->rate, r->delay};
         hash = fnv(hash, facts, sizeof facts);
     }
     return hash;
@@ -87,15 +89,18 @@ static void exchange_frames(const rn_ring *ring, int64_t position, char *slots, 
                             bool saves)
 {
     rn_type type = saved_type(ring);
-    for (int64_t line = 0; line < ring->outer; line++) {
+    int64_t parts = ring->is_turned ? ring->inner : 1, run = ring->is_turned ? 1 : ring->inner;
+    for (int64_t line = 0; line < ring->outer * parts; line++) {
         for (int64_t frame = 0; frame < ring->history; frame++) {
             int64_t slot = rn_floor_mod(position * ring->rate - ring->history + frame, ring->slots);
-            void *own = rn_element(ring->type, slots, (line * ring->slots + slot) * ring->inner);
-            void *other = rn_element(type, saved, (line * ring->history + frame) * ring->inner);
+            void *own =
+                rn_element(ring->type, slots,
+                           (line / parts * ring->slots + slot) * ring->inner + line % parts);
+            void *other = rn_element(type, saved, (line * ring->history + frame) * run);
             if (saves)
-                rn_convert(type, other, ring->type, own, ring->inner);
+                rn_convert(type, other, ring->type, own, run);
             else
-                rn_convert(ring->type, own, type, other, ring->inner);
+                rn_convert(ring->type, own, type, other, run);
         }
     }
 }

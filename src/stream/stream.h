@@ -17,6 +17,7 @@ typedef struct {
     int64_t outer, slots, inner;
     int64_t rate, delay; /* a rate of 0 marks a state that each step replaces */
     int64_t history;     /* the slots that outlast a step; it does not depend on the pulse */
+    bool is_turned;      /* its value has `inner` before time, and so has a saved state */
     rn_value *initial;   /* a constant: one element for all, or a whole lane. NULL if never read */
 } rn_ring;
 
@@ -71,7 +72,7 @@ void rn_pulsed_free(rn_pulsed *pulsed);
 
 /* Fills the empty `graph` with the step for `rows` lanes at once: its inputs and outputs, other
  * than the rings, are those of one lane, stacked. If there are as many rows as lanes, row i must be
- * lane i or idle, and rings are then read in place. The caller frees the graph. */
+ * lane i or idle. The caller frees the graph. */
 rn_status rn_batch(const rn_pulsed *pulsed, int64_t rows, rn_graph *graph);
 
 #endif

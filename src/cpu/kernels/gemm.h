@@ -194,7 +194,7 @@ INLINE void multiply_tile(const rn_gemm_job *job, fetcher *fetch, size_t row, si
 
     fetcher ahead = *fetch;
     for (size_t run = 0; run < job->run_count; run++) {
-        if (words == RN_WORDS_FLOAT && job->padding && !find_run(a, job, row, rows, run)) {
+        if (job->padding && !find_run(a, job, row, rows, run)) {
             b += job->depth * PANEL_STEP;
             continue;
         }
@@ -294,16 +294,17 @@ static void thin_gemm(const rn_gemm_job *job)
 {
     const size_t depth = job->depth, whole = depth / LANES * LANES;
     for (size_t row = 0; row < job->row_count; row += THIN_ROWS) {
-        const char *a[THIN_ROWS];
-        UNROLLED
-        for (int r = 0; r < THIN_ROWS; r++)
-            a[r] = job->rows[least(row + r, job->row_count - 1)];
         const float *b = job->panels;
         for (size_t column = 0; column < job->columns; column++) {
             vi sums[THIN_ROWS];
             tile t = {sums, THIN_ROWS, 1, row, column, false, job->out_rows};
             clear_tile(t);
             for (size_t run = 0; run < job->run_count; run++, b += depth) {
+                const char *const *rows = job->rows + (job->padding ? run * job->row_count : 0);
+                const char *a[THIN_ROWS];
+                UNROLLED
+                for (int r = 0; r < THIN_ROWS; r++)
+                    a[r] = rows[least(row + r, job->row_count - 1)];
                 for (size_t k = 0; k < whole; k += LANES)
                     add_thin_step(t, a, job->runs[run] + k * RN_WORD, b + k, LANES);
                 if (whole < depth)

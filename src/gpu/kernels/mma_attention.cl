@@ -172,6 +172,12 @@ KERNEL
     Head head = locate_head(ARGUMENTS, QUOTIENT(GROUP_ID, blocks));
     Running run = {{-INFINITY, -INFINITY}};
     WAIT_FOR_INPUTS();
+#ifdef k_stored
+    head.k = k_in_store(ARGUMENTS, head.k);
+#endif
+#ifdef v_stored
+    head.v = v_in_store(ARGUMENTS, head.v);
+#endif
 
     u32x4 queries[KEY_STEPS][2];
     load_block(queries, q + head.q, first_query, QUERIES, Q_PITCH, KEY_WIDTH);

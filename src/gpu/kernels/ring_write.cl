@@ -2,20 +2,20 @@
  */
 
 #include "move.clh"
+#include "ring.clh"
 
 KERNEL
 {
     BEGIN();
-    int from = FIRST_MOVED, slice = QUOTIENT(from, INNER), line = QUOTIENT(slice, FRAMES);
-    int frame = REMAINDER(slice, FRAMES), cursor = 4 * QUOTIENT(line, OUTER);
+    int from = FIRST_MOVED;
     WAIT_FOR_INPUTS();
-    if (from >= COUNT || LOAD(cursors, cursor) < 0)
+    if (from >= COUNT)
         return;
-    int slot = REMAINDER(LOAD(cursors, cursor + 1) + frame, SLOTS);
-    int to = ((LOAD(cursors, cursor) * OUTER + REMAINDER(line, OUTER)) * SLOTS + slot) * INNER +
-             REMAINDER(from, INNER);
-    if (frame >= LOAD(cursors, cursor + 2) && frame < LOAD(cursors, cursor + 3))
-        MOVE(to, x, from);
+    Arrival to = arrival(cursors, from, OUTER, SLOTS, INNER, FRAMES);
+    if (to.index < 0)
+        return;
+    if (to.is_real)
+        MOVE(to.index, x, from);
     else
-        FILL(to, LOAD(fill, 0));
+        FILL(to.index, LOAD(fill, 0));
 }

@@ -4,6 +4,7 @@
 
 #include "gpu/embedded.h"
 #include "gpu/mma/mma.h"
+#include "gpu/ring.h"
 #include "gpu/view.h"
 #include "ops/copy.h"
 #include "ops/matmul.h"
@@ -190,7 +191,11 @@ static void declare_tensors(rn_launch *launch, const attention *a, const rn_shap
         rn_launch_list(launch, names[i].strides, strides, heads->rank, RN_BIND_NUMBER);
         rn_launch_number(launch, names[i].start, view->start);
         rn_launch_number(launch, names[i].pitch, view->strides[own]);
-        if (names[i].operand)
+        rn_ring_view ring; /* a head is in one piece only among a lane's slots as they lie */
+        if ((i == K || i == V) && rn_find_ring_view(view->base, &ring) && ring.is_whole &&
+            ring.copy_count == 0)
+            rn_launch_read_in_place(launch, names[i].operand, view->base);
+        else if (names[i].operand)
             rn_launch_read(launch, names[i].operand, view->base);
     }
 }

@@ -75,7 +75,7 @@ int rn_fixed_registers(const rn_tiling *tiling)
 
 int rn_step_registers(const rn_tiling *tiling, const rn_mma_product *product)
 {
-    bool wide = product->gathers || product->x->type != RN_F16;
+    bool wide = product->gathers || product->x_type != RN_F16;
     return 8 * tiling->column_tiles + (wide ? 8 : 4) * tiling->row_tiles;
 }
 
@@ -146,7 +146,7 @@ static double loop_time(const layout *l)
     if (t->staged)
         return time + l->waves * (STAGED_START + STAGED_STEP * steps);
 
-    int loads_per_tile = l->product->gathers ? RN_MMA_OCTET : l->product->x->type == RN_F16 ? 1 : 2;
+    int loads_per_tile = l->product->gathers ? RN_MMA_OCTET : l->product->x_type == RN_F16 ? 1 : 2;
     double loads = steps * t->row_tiles * loads_per_tile;
     double late_steps = l->waves > 1 ? steps : steps - t->depth;
     return time + l->waves * (ROUND * rounds + LOAD_IN_TURN * loads) +

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "gpu/ring.h"
 #include "gpu/view.h"
 #include "ops/blocks.h"
 #include "ops/conv.h"
@@ -47,8 +48,12 @@ static void read_view(rn_mma_product *product, const rn_view *view)
     product->x = view->base;
     product->start = view->start;
     product->channel_stride = view->strides[view->shape.rank - 1];
-    product->gathers =
-        !rn_view_has_runs(view, RN_MMA_OCTET) || product->channels % RN_MMA_OCTET != 0;
+    rn_ring_view ring;
+    bool is_in_ring = rn_find_ring_view(view->base, &ring);
+    product->x_type = is_in_ring ? ring.store->type : view->base->type;
+    product->gathers = !rn_view_has_runs(view, RN_MMA_OCTET) ||
+                       product->channels % RN_MMA_OCTET != 0 ||
+                       (is_in_ring && ring.run % RN_MMA_OCTET != 0);
 }
 
 static bool describe_conv(const rn_node *node, rn_mma_product *out)
@@ -120,6 +125,7 @@ rn_mma_product rn_mma_identity(rn_value *image)
     int64_t width = rn_dim(image, -2), columns = rn_dim(image, -1);
     return (rn_mma_product){
         .x = image,
+        .x_type = image->type,
         .image_stride = height * width * columns,
         .channel_stride = 1,
         .images = rn_dim(image, 0),
@@ -130,12 +136,18 @@ rn_mma_product rn_mma_identity(rn_value *image)
     };
 }
 
+static bool same_axis(const rn_mma_axis *a, const rn_mma_axis *b)
+{
+    return memcmp(&a->window, &b->window, offsetof(rn_window_axis, same)) == 0 &&
+           a->inputs == b->inputs && a->outputs == b->outputs && a->stride == b->stride;
+}
+
 bool rn_mma_join(rn_mma_product *product, const rn_mma_product *other)
 {
     bool same_rows = product->x == other->x && product->start == other->start &&
                      product->images == other->images &&
                      product->image_stride == other->image_stride &&
-                     memcmp(product->axes, other->axes, sizeof product->axes) == 0;
+                     same_axis(&product->axes[0], &other->axes[0]) && same_axis(&product->axes[1], &other->axes[1]);
     bool same_terms =
         product->channels == other->channels && product->channel_stride == other->channel_stride;
     if (!same_rows || !same_terms || product->groups != 1 || other->groups != 1 ||
@@ -285,7 +297,7 @@ void rn_mma_declare(rn_launch *launch, const rn_mma_product *product)
     rn_launch_extent(launch, "X_CHANNEL", product->channel_stride);
     declare_axis(launch, &product->axes[0], false);
     declare_axis(launch, &product->axes[1], true);
-    rn_launch_read(launch, "x", product->x);
+    rn_launch_read_in_place(launch, "x", product->x);
     rn_launch_constant(launch, "IDENTITY_PRODUCT", product->part_count == 0);
     if (product->part_count > 0)
         declare_weights(launch, product);

@@ -31,7 +31,8 @@ typedef struct {
 } rn_mma_part;
 
 typedef struct {
-    rn_value *x; /* perhaps further up than the node's own input */
+    rn_value *x;    /* perhaps further up than the node's own input */
+    rn_type x_type; /* as it is stored, which differs in some rings */
     int64_t start, image_stride, channel_stride;
     bool gathers; /* x has to be read an element at a time */
 

@@ -29,7 +29,7 @@ bool rn_suits_byte_dots(const rn_draft *draft, const rn_node *node, int64_t dept
 {
     const rn_value *x = node->in[0], *b = node->in[1];
     return rn_caps(draft)->byte_dots && holds_bytes(x, x_zero) && holds_bytes(b, b_zero) &&
-           rn_is_weight(b) && rn_count(b) > 0 && depth % WORD_BYTES == 0;
+           rn_is_weight(b) && rn_count(b) > 0 && depth % WORD_BYTES == 0 && !rn_splits_rows(x);
 }
 
 /* `words` points to the column's first word, in rows of `width`. */

@@ -1,6 +1,7 @@
 /* move.c: the operators that rearrange elements without computing (kernels/move.clh), and scatter.
  */
 #include "gpu/embedded.h"
+#include "gpu/ring.h"
 #include "gpu/variants/parts.h"
 #include "gpu/variants/portable.h"
 #include "ops/concat.h"
@@ -54,8 +55,14 @@ static rn_status plan_copy(rn_draft *draft, const rn_node *node)
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "copy", rn_kernel_copy);
-    read_moved(&launch, node, "x", node->in[0]);
-    write_moved(&launch, node);
+    if (rn_feeds_rings(node->out[0])) {
+        rn_launch_read(&launch, "x", node->in[0]); /* as numbers: a ring may be narrower */
+        rn_launch_write(&launch, "y", node->out[0]);
+        rn_launch_feed_rings(&launch, node->out[0]);
+    } else {
+        read_moved(&launch, node, "x", node->in[0]);
+        write_moved(&launch, node);
+    }
     rn_launch_constant(&launch, "RANK", shape.rank);
     rn_launch_list(&launch, "DIMS", shape.dims, shape.rank, RN_BIND_EXTENT);
     rn_launch_list(&launch, "STRIDES", strides[0], shape.rank, RN_BIND_EXTENT);
@@ -258,6 +265,7 @@ static rn_status plan_ring_read(rn_draft *draft, const rn_node *node)
     rn_launch launch;
     rn_launch_begin(&launch, draft, "ring_read", rn_kernel_ring_read);
     read_moved(&launch, node, "x", node->in[RN_RING_STORE]);
+    rn_launch_constant(&launch, "ROWS", rn_dim(node->out[0], 0));
     rn_launch_constant(&launch, "FIRST", attrs->first);
     rn_launch_constant(&launch, "FROM_ZERO", attrs->from_zero);
     rn_launch_constant(&launch, "WINDOWS", attrs->count);

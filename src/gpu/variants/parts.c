@@ -213,7 +213,7 @@ void rn_launch_matrices(rn_launch *launch, rn_value *value, const rn_matrices *m
     if (packs)
         launch_packed_matrices(launch, value, m);
     else
-        rn_launch_read(launch, "b", value);
+        rn_launch_read_in_place(launch, "b", value);
 
     rn_binding extent = rn_extent_binding(launch, value);
     rn_launch_int(launch, "COLUMNS", m->columns, extent);
@@ -228,7 +228,7 @@ void rn_launch_factors(rn_launch *launch, const rn_node *node, const rn_matrices
                        int32_t x_zero, int32_t b_zero)
 {
     rn_value *x = node->in[0], *b = node->in[1], *bias = node->in[2];
-    rn_launch_read(launch, "x", x);
+    rn_launch_read_in_place(launch, "x", x);
     if (matrices->byte_dots)
         rn_launch_byte_dots(launch, node, matrices, x_zero, b_zero);
     else if (matrices->strips)

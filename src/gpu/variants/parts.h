@@ -2,6 +2,7 @@
 #ifndef RN_GPU_VARIANTS_PARTS_H
 #define RN_GPU_VARIANTS_PARTS_H
 
+#include "gpu/ring.h"
 #include "gpu/variant.h"
 #include "ops/window.h"
 #include "plan/strips.h"

@@ -17,7 +17,7 @@ static rn_status plan_pool(rn_draft *draft, const rn_node *node)
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "pool", rn_kernel_pool);
-    rn_launch_read(&launch, "x", node->in[0]);
+    rn_launch_read_in_place(&launch, "x", node->in[0]);
     rn_launch_result(&launch, node);
     rn_launch_window(&launch, node, window);
     rn_launch_combination(&launch, attrs->kind == RN_POOL_MAX ? RN_COMBINE_MAX : RN_COMBINE_SUM,

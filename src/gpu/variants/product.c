@@ -19,7 +19,7 @@ static bool suits_halves(const rn_draft *draft, const rn_node *node, int64_t dep
     const rn_value *x = node->in[0], *b = node->in[1];
     return rn_caps(draft)->half_products && draft->settings->half && x->type == RN_F16 &&
            (b->type == RN_F16 || b->type == RN_F32) && rn_is_weight(b) && rn_count(b) > 0 &&
-           depth % 4 == 0;
+           depth % 4 == 0 && !rn_splits_rows(x);
 }
 
 /* A thread divides by the product's sizes only to find its tile, which a long sum makes up for.

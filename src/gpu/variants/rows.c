@@ -69,7 +69,7 @@ static void begin_rows(rn_launch *launch, rn_draft *draft, const rn_node *node, 
                        const char *file)
 {
     rn_launch_begin(launch, draft, name, file);
-    rn_launch_read(launch, "x", node->in[0]);
+    rn_launch_read_in_place(launch, "x", node->in[0]);
     rn_launch_result(launch, node);
 }
 

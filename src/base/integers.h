@@ -1,6 +1,6 @@
-/* integers.h: arithmetic on frame numbers, which may be negative. Divisors are positive. */
-#ifndef RN_STREAM_INTEGERS_H
-#define RN_STREAM_INTEGERS_H
+/* integers.h: arithmetic on numbers that may be negative. Divisors are positive. */
+#ifndef RN_BASE_INTEGERS_H
+#define RN_BASE_INTEGERS_H
 
 #include <stdint.h>
 
