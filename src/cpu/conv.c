@@ -127,8 +127,7 @@ static bool prefers_masks(const rn_cpu_draft *d, const rn_shape *padded)
     int64_t windows = rn_count(node->out[0]) / rn_dim(node->out[0], -1);
     rn_ring_view ring; /* padding takes its frames straight from there */
     return !rn_shape_equal(padded, &node->in[0]->shape) && taps <= MAX_TAPS &&
-           !rn_find_ring_view(node->in[0], &ring) &&
-           rn_dim(node->in[1], -1) >= MIN_DEPTH &&
+           !rn_find_ring_view(node->in[0], &ring) && rn_dim(node->in[1], -1) >= MIN_DEPTH &&
            rn_shape_count(padded) / windows > taps * attrs->groups * ELEMENTS_PER_ADDRESS;
 }
 
@@ -203,9 +202,9 @@ bool rn_cpu_conv(rn_cpu_draft *d)
     if (masked)
         joined = 1, matrices.run_count = taps, matrices.run_length = channels;
     rn_cpu_gemm gemm = {.batches = rn_cpu_line(attrs->groups, channels),
-        .panels = rn_cpu_pack_panels(d, weights, &stored, &matrices),
-        .matrices = rn_cpu_line(attrs->groups, 1),
-        .side_by_side = true};
+                        .panels = rn_cpu_pack_panels(d, weights, &stored, &matrices),
+                        .matrices = rn_cpu_line(attrs->groups, 1),
+                        .side_by_side = true};
     int run_axes = attrs->window.rank - (joined > 1);
     if (!read_ring(d, &gemm, &padded, run_axes)) {
         rn_cpu_view x = read_padded(d, masked ? &node->in[0]->shape : &padded, &gemm.panels);

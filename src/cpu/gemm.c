@@ -93,9 +93,8 @@ static void find_runs(const gemm_state *s, const rn_cpu_range *range, const char
 static void find_row_terms(const rn_cpu_panels *panels, const rn_cpu_range *range, rn_gemm_job *job,
                            int32_t *terms)
 {
-    rn_gemm_job sums = {
-        job->rows,  job->row_count, job->runs,          job->run_count,
-        job->depth, .columns = 1,   .sink = {terms, 1}, .padding = job->padding};
+    rn_gemm_job sums = {job->rows,  job->row_count, job->runs,          job->run_count,
+                        job->depth, .columns = 1,   .sink = {terms, 1}, .padding = job->padding};
     sums.panels = rn_cpu_panel(panels, range, 0, rn_round_up(panels->columns, panels->width));
     rn_cpu_multiply(panels, range, &sums);
     job->row_terms = terms;

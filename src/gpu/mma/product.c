@@ -147,7 +147,8 @@ bool rn_mma_join(rn_mma_product *product, const rn_mma_product *other)
     bool same_rows = product->x == other->x && product->start == other->start &&
                      product->images == other->images &&
                      product->image_stride == other->image_stride &&
-                     same_axis(&product->axes[0], &other->axes[0]) && same_axis(&product->axes[1], &other->axes[1]);
+                     same_axis(&product->axes[0], &other->axes[0]) &&
+                     same_axis(&product->axes[1], &other->axes[1]);
     bool same_terms =
         product->channels == other->channels && product->channel_stride == other->channel_stride;
     if (!same_rows || !same_terms || product->groups != 1 || other->groups != 1 ||

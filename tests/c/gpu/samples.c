@@ -20,6 +20,7 @@
 #include "ops/reduce.h"
 #include "ops/reshape.h"
 #include "ops/resize.h"
+#include "ops/ring.h"
 #include "ops/scatter.h"
 #include "ops/softmax.h"
 
@@ -210,6 +211,27 @@ static rn_value *tied_embedding(rn_builder *b, const void *context)
     return rn_matmul(b, x, weights(b, RN_F32, RN_SHAPE(WORDS, 6)), NULL, NULL);
 }
 
+static rn_value *through_ring(rn_builder *b, rn_value *cursors, rn_value *frames)
+{
+    rn_value *store = rn_input(b, RN_F16, RN_SHAPE(3, 1, 9, rn_dim(frames, -1)));
+    store = rn_ring_write(b, store, cursors, frames, rn_scalar(b, RN_F16, 0));
+    return rn_ring_read(b, store, cursors, &(rn_ring_read_attrs){1, 2, 1, 4, 2, .type = RN_F16});
+}
+
+/* One ring has steps of its own. The other is written by a product, and read by a transposed one.
+ */
+static rn_value *rings(rn_builder *b, const void *context)
+{
+    (void)context;
+    rn_value *cursors = rn_input(b, RN_I32, RN_SHAPE(2, RN_CURSOR_FIELDS));
+    rn_value *x = through_ring(b, cursors, rn_input(b, RN_F16, RN_SHAPE(2, 1, 2, 8)));
+    x = rn_reshape(b, rn_gather(b, x, rn_input(b, RN_I32, RN_SHAPE(2)), 2, 0),
+                   RN_SHAPE(2, 1, 2, 8));
+    x = through_ring(b, cursors, rn_matmul(b, x, weights(b, RN_F16, RN_SHAPE(8, 16)), NULL, NULL));
+    x = rn_reshape(b, rn_move_axis(b, x, 2, 3), RN_SHAPE(2, 128));
+    return rn_matmul(b, x, weights(b, RN_F16, RN_SHAPE(128, 4)), NULL, NULL);
+}
+
 const fake_gpu_work gpu_samples[] = {
     {image_network, &(const int64_t){1}, .half = true},
     {image_network, &(const int64_t){32}},
@@ -227,6 +249,7 @@ const fake_gpu_work gpu_samples[] = {
     {recurrence, &(const rn_cell){RN_CELL_GRU}},
     {recurrence, &(const rn_cell){RN_CELL_LSTM}, .varies = true},
     {delta_layer, &(const int64_t){20}, .varies = true},
+    {rings},
     {all_operations, &(const rn_type){RN_F32}},
     {all_operations, &(const rn_type){RN_I16}, .varies = true},
     {all_operations, &(const rn_type){RN_U64}},
