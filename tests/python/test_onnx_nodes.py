@@ -12,13 +12,13 @@ import onnx.backend.test
 import pytest
 from onnx import helper
 from onnx.backend.test.loader import load_model_tests
-from onnx_models import assert_matches_peer, make_graph, make_model
+from onnx_models import assert_matches_peer, make_graph, make_model, peer_outputs
 
 import runnel
 import runnel.backend
 
 LEAST_PASSING = 0.93
-KINDS = ("refused", "disputed", "undefined", "rounded")
+KINDS = ("refused", "disputed", "undefined", "rounded", "rewritten")
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("onnx_exceptions.toml").read_text())
 
 
@@ -70,6 +70,8 @@ def complaint(name, failure, is_listed_version, device):
     disputed = (listed("disputed") | listed("undefined")).get(name)
     if device != "cpu" and name in listed("rounded") and is_within_two_half_steps(failure):
         return None
+    if device == "reference" and name in listed("rewritten"):
+        return None if isinstance(failure, AssertionError) else f"is listed, but gives: {failure}"
     if refused:
         as_listed = (
             isinstance(failure, runnel.Error) and failure.status == runnel.Status.UNSUPPORTED
@@ -103,16 +105,27 @@ def test_node_tests_pass_or_are_listed(chosen_device):
     assert passed >= LEAST_PASSING * len(failures)
 
 
-@pytest.mark.parametrize("name", listed("disputed"))
-def test_disputed_node_test_matches_onnx_runtime(name, chosen_device):
+def model_and_inputs(name):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        case = next(t for t in load_model_tests(kind="node") if t.name == f"test_{name}")
-    if case.model is None:
-        pytest.skip("this version of onnx keeps its node tests in files")
+        case = next((t for t in load_model_tests(kind="node") if t.name == f"test_{name}"), None)
+    if case is None or case.model is None:
+        pytest.skip("this version of onnx lacks the test, or keeps it in files")
     names = [port.name for port in case.model.graph.input]
-    inputs = dict(zip(names, case.data_sets[0][0], strict=True))
-    assert_matches_peer(case.model, inputs, device=chosen_device)
+    return case.model, dict(zip(names, case.data_sets[0][0], strict=True))
+
+
+@pytest.mark.parametrize("name", listed("disputed"))
+def test_disputed_node_test_matches_onnx_runtime(name, chosen_device):
+    assert_matches_peer(*model_and_inputs(name), device=chosen_device)
+
+
+@pytest.mark.parametrize("name", [name for name in listed("rewritten") if "float16" not in name])
+def test_without_its_rewrite_a_node_test_gives_what_onnx_runtime_does(name):
+    """ONNX Runtime computes float16 in float32, and so keeps more of the sum."""
+    model, inputs = model_and_inputs(name)
+    results = runnel.Session(model.SerializeToString(), "reference").run(inputs)
+    np.testing.assert_array_equal(results["y"], peer_outputs(model, inputs)[0], strict=True)
 
 
 @pytest.mark.parametrize("narrow", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
