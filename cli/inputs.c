@@ -124,7 +124,7 @@ static rn_status read_contents(input_file *file, rn_bytes contents)
         return fit_image(file->inputs, &image, target);
     }
     sound clip;
-    RN_TRY(sound_read(arena, file->path, &clip));
+    RN_TRY(sound_read(arena, file->path, contents, &clip));
     if (!clip.samples)
         return rn_fail(RN_ERR_FILE, "it is not a .npy, .npz, PNG, JPEG or sound file");
     return fit_sound(file->inputs, &clip, target);

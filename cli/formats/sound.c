@@ -4,6 +4,8 @@
 
 #include <sndfile.h>
 
+#include "formats/bytes.h"
+
 enum { MAX_SAMPLES = 1 << 29 };
 
 static rn_status damaged(SNDFILE *file)
@@ -24,9 +26,21 @@ static rn_status read_samples(rn_arena *arena, SNDFILE *file, const SF_INFO *inf
     return sf_error(file) == SF_ERR_NO_ERROR ? RN_OK : damaged(file);
 }
 
-rn_status sound_read(rn_arena *arena, const char *path, sound *out)
+/* libsndfile would read what there is. Some writers count the header in the size, and those that
+ * write to a pipe put 2 GiB or more. */
+static bool is_cut_wav(rn_bytes contents)
+{
+    enum { LARGEST_HEADER = 128, UNKNOWN_SIZE = 0x7F000000 };
+    uint64_t declared = bytes_little(contents, 4, 4);
+    return bytes_have_at(contents, 0, "RIFF") && bytes_have_at(contents, 8, "WAVE") &&
+           declared < UNKNOWN_SIZE && declared > contents.size + LARGEST_HEADER;
+}
+
+rn_status sound_read(rn_arena *arena, const char *path, rn_bytes contents, sound *out)
 {
     *out = (sound){0};
+    if (is_cut_wav(contents))
+        return rn_fail(RN_ERR_FILE, "the sound is truncated: it is shorter than its header says");
     SF_INFO info = {0};
     SNDFILE *file = sf_open(path, SFM_READ, &info);
     if (!file)
@@ -38,9 +52,9 @@ rn_status sound_read(rn_arena *arena, const char *path, sound *out)
 
 #else
 
-rn_status sound_read(rn_arena *arena, const char *path, sound *out)
+rn_status sound_read(rn_arena *arena, const char *path, rn_bytes contents, sound *out)
 {
-    (void)arena, (void)path, (void)out;
+    (void)arena, (void)path, (void)contents, (void)out;
     return rn_fail(RN_ERR_UNSUPPORTED, "it is not a .npy, .npz, PNG or JPEG file, and runnel was "
                                        "built without libsndfile, which reads sound");
 }

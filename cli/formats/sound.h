@@ -10,7 +10,7 @@ typedef struct {
     int channels, rate;
 } sound;
 
-/* Leaves out->samples NULL if the file is not sound at all. */
-rn_status sound_read(rn_arena *arena, const char *path, sound *out);
+/* `contents` are those of the file. Leaves out->samples NULL if the file is not sound at all. */
+rn_status sound_read(rn_arena *arena, const char *path, rn_bytes contents, sound *out);
 
 #endif

@@ -261,6 +261,23 @@ def test_sound_is_mixed_to_mono(command, data):
     assert_array_equal(passed_through(command, data, "f4", ["n", "t"]), STEREO.mean(1)[None])
 
 
+def test_cut_sound_is_refused_but_not_one_that_was_piped(command):
+    data = encoded(integer_wav, 2)
+
+    def claiming(size):
+        return (
+            data[:4]
+            + struct.pack("<I", 36 + size)
+            + data[8:40]
+            + struct.pack("<I", size)
+            + data[44:]
+        )
+
+    assert "truncated" in refusal(command, claiming(4000), "f4", ["n", "t"])
+    piped = passed_through(command, claiming(0x7FFFF000), "f4", ["n", "t"])
+    assert_array_equal(piped, STEREO.mean(1)[None])
+
+
 def test_sound_is_laid_out(command):
     data = encoded(integer_wav, 2)
     assert_array_equal(passed_through(command, data, "f4", [1, 2, "t"]), STEREO.T[None])

@@ -130,6 +130,17 @@ def test_damage_anywhere_gives_an_error_or_a_result():
 # ---- The language ----
 
 
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"], ids=["plain", "bom"])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"], ids=["lf", "crlf", "cr"])
+def test_text_as_editors_save_it(start, ending):
+    def saved(body):
+        return start + ("# un modèle\n".encode() + text_of(body)).replace(b"\n", ending)
+
+    assert run(saved("y = x # the input\n + 1.0;"))["y"].tolist() == [2, -1, 4]
+    with pytest.raises(runnel.Error, match="line 8, column 5"):
+        run(saved("y = z;"))
+
+
 @pytest.mark.parametrize(
     ("expression", "value"),
     [

@@ -46,7 +46,8 @@ static bool is_quote(char c)
 
 static void step(rn_nnef_lexer *lexer)
 {
-    if (*lexer->next++ == '\n') {
+    char passed = *lexer->next++;
+    if (passed == '\n' || (passed == '\r' && *lexer->next != '\n')) {
         lexer->line++;
         lexer->line_start = lexer->next;
     }
@@ -56,7 +57,7 @@ static void skip_space(rn_nnef_lexer *lexer)
 {
     while (*lexer->next && strchr(" \t\r\n\v\f#", *lexer->next)) {
         if (*lexer->next == '#')
-            lexer->next += strcspn(lexer->next, "\n");
+            lexer->next += strcspn(lexer->next, "\r\n");
         else
             step(lexer);
     }
@@ -169,8 +170,17 @@ void rn_nnef_skip_statement(rn_nnef_lexer *lexer)
     rn_nnef_advance(lexer);
 }
 
+rn_bytes rn_nnef_without_bom(rn_bytes text)
+{
+    static const uint8_t mark[] = {0xEF, 0xBB, 0xBF};
+    if (text.size < sizeof mark || memcmp(text.data, mark, sizeof mark) != 0)
+        return text;
+    return (rn_bytes){text.data + sizeof mark, text.size - sizeof mark};
+}
+
 rn_nnef_lexer rn_nnef_lex(rn_nnef_reader *reader, const char *file, rn_bytes text)
 {
+    text = rn_nnef_without_bom(text);
     if (text.size >= INT_MAX)
         rn_refuse(reader->b, "%s is larger than 2 GiB", file);
     char *copy = RN_NEW(reader->b, char, (int64_t)text.size + 1);

@@ -51,6 +51,9 @@ typedef struct {
 /* Copies the text, and reads its first token. */
 rn_nnef_lexer rn_nnef_lex(rn_nnef_reader *reader, const char *file, rn_bytes text);
 
+/* Drops the UTF-8 byte order mark that some editors put first. */
+rn_bytes rn_nnef_without_bom(rn_bytes text);
+
 void rn_nnef_advance(rn_nnef_lexer *lexer);
 
 /* Moves on to the next ';', over text that need not be tokens. */

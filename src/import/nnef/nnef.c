@@ -10,8 +10,10 @@ static bool is_graph_text(rn_bytes file)
 {
     static const char start[] = "version";
     size_t at = 0;
+    file = rn_nnef_without_bom(file);
     for (bool in_comment = false; at < file.size; at++) {
-        in_comment = file.data[at] == '#' || (in_comment && file.data[at] != '\n');
+        bool ends_line = file.data[at] == '\n' || file.data[at] == '\r';
+        in_comment = file.data[at] == '#' || (in_comment && !ends_line);
         if (!in_comment && (!file.data[at] || !strchr(" \t\r\n", file.data[at])))
             break;
     }
