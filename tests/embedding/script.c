@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "formats/npy.h"
 
-enum { MAX_PORTS = 32, DIRECT_STEPS = 3 };
+enum { MAX_PORTS = 128, DIRECT_STEPS = 3 };
 #define TOLERANCE 1e-3 /* of an array's largest magnitude */
 
 /* RN_TRY, between the script's hooks. */

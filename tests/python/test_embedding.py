@@ -112,7 +112,8 @@ def onnx_operator(name):
 
 
 def tflite_operator(name):
-    case = Case(name, accepted_forms(name)[-1], 0)
+    forms = [form for form in accepted_forms(name) if form != "bfloat16"]  # .npz cannot name it
+    case = Case(name, forms[-1], 0)
     return Script(case.model.bytes(), [case.graph.feeds])
 
 

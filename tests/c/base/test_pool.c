@@ -79,6 +79,9 @@ static void workers_wake_from_sleep(void **state)
 static void survives_fork(void **state)
 {
     (void)state;
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it allows no new thread in the child */
+#endif
     rn_pool *used, *only_freed;
     expect_ok(rn_pool_new(2, &used));
     expect_ok(rn_pool_new(2, &only_freed));
