@@ -79,6 +79,18 @@ static bool has_plain_dtype(PyObject *array, rn_type type)
     return same;
 }
 
+/* For a port that declares none. NumPy shares its common dtypes, so those are found at once. */
+static rn_type type_seen_before(PyObject *array)
+{
+    PyObject *dtype = PyObject_GetAttr(array, dtype_attribute);
+    rn_type found = RN_TYPE_UNKNOWN;
+    for (rn_type type = RN_F32; dtype && !found && (int)type < TYPE_COUNT; type++)
+        found = dtypes[type] == dtype ? type : found;
+    Py_XDECREF(dtype);
+    PyErr_Clear();
+    return found;
+}
+
 /* NumPy takes any non-zero byte for true, and Pillow's bitmaps hold 255. */
 static bool holds_zeros_and_ones(const Py_buffer *view)
 {
@@ -118,9 +130,10 @@ static bool hold_prepared(PyObject *prepared, const rn_port *port, const device_
 bool hold_tensor(PyObject *value, const rn_port *port, tensor_use use, const device_object *device,
                  held_tensor *held)
 {
-    if (use == USE_ONCE && (PyObject *)Py_TYPE(value) == array_type &&
-        has_plain_dtype(value, port->type)) {
-        if (!describe_array(value, port->type, held))
+    bool is_array = use == USE_ONCE && (PyObject *)Py_TYPE(value) == array_type;
+    rn_type type = is_array && port->type == RN_TYPE_UNKNOWN ? type_seen_before(value) : port->type;
+    if (is_array && has_plain_dtype(value, type)) {
+        if (!describe_array(value, type, held))
             return false;
         if (is_readable_in_place(held))
             return true;

@@ -169,6 +169,33 @@ static void mask_windows(rn_cpu_draft *d, const rn_cpu_view *x, rn_cpu_gemm *gem
     }
 }
 
+/* Where a vector of channels holds several whole groups, one product serves them all. */
+static bool add_small_groups(rn_cpu_draft *d, const rn_shape *padded)
+{
+    const rn_node *node = d->node;
+    const rn_conv_attrs *attrs = node->attrs;
+    rn_value *weights = node->in[1];
+    const int64_t lanes = d->kernels->lanes, group = rn_dim(weights, -1);
+    const int64_t channels = rn_dim(weights, 0);
+    if (!rn_type_is_float(node->in[0]->type) || channels != attrs->groups * group || group == 1 ||
+        group >= lanes || lanes % group != 0 || channels % lanes != 0)
+        return false;
+
+    rn_cpu_begin(d, "grouped gemm");
+    rn_cpu_view stored = rn_cpu_read_weights(d, weights);
+    rn_cpu_gemm gemm = {.batches = rn_cpu_line(channels / lanes, lanes),
+                        .panels = rn_cpu_pack_small_groups(d, weights, &stored),
+                        .matrices = rn_cpu_line(channels / lanes, 1),
+                        .side_by_side = true};
+    rn_cpu_view x = read_padded(d, padded, &gemm.panels);
+    gemm.operand = x.operand, gemm.offset = x.offset;
+    gemm.rows = walk_windows(node, &x);
+    gemm.runs = list_runs(d, &x, attrs->window.rank, gemm.panels.run_count);
+    gemm.epilogue = rn_cpu_plan_epilogue(d);
+    rn_cpu_add_gemm(d, &gemm);
+    return true;
+}
+
 bool rn_cpu_conv(rn_cpu_draft *d)
 {
     const rn_node *node = d->node;
@@ -180,6 +207,8 @@ bool rn_cpu_conv(rn_cpu_draft *d)
     rn_shape padded;
     if (!padded_shape(node, &padded))
         return false;
+    if (add_small_groups(d, &padded))
+        return true;
 
     rn_value *weights = node->in[1];
     const rn_window_axis *last = &attrs->window.axes[attrs->window.rank - 1];

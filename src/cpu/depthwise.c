@@ -96,11 +96,10 @@ static void place_patch(patch *p, int64_t part)
     p->source_width = rn_clamp_i64(start + needed, 0, s->x.inputs) - p->source_x;
 
     int64_t kept = has_idle_lanes(p) ? 0 : p->source_width;
-    for (int64_t slot = 0; slot < s->ring_rows; slot++) {
-        memset(ring_row(p, slot), 0, (size_t)p->left * PIXEL_BYTES);
+    memset(p->ring, 0, (size_t)p->left * PIXEL_BYTES);
+    for (int64_t slot = 0; slot < s->ring_rows; slot++) /* up to the next row's first pixel */
         memset(ring_row(p, slot) + (p->left + kept) * BLOCK, 0,
-               (size_t)(s->ring_pixels - p->left - kept) * PIXEL_BYTES);
-    }
+               (size_t)(s->ring_pixels - kept) * PIXEL_BYTES);
     memset(ring_row(p, s->ring_rows), 0, (size_t)s->ring_pixels * PIXEL_BYTES);
 }
 
@@ -136,9 +135,11 @@ static void compute_rows(const patch *p, int64_t first, int64_t end)
                                 .high = s->pointwise_epilogue.high},
                        .out_rows = out_rows};
     const int64_t pixel_bytes = s->source_channels * RN_WORD;
-    for (int64_t y = first; y < end; y++) {
-        const char *from = source_row(p, y);
-        float *to = first_pixel(p, y);
+    const char *line = source_row(p, first);
+    for (int64_t y = first, slot = first % s->ring_rows; y < end; y++) {
+        const char *from = line + (y - first) * s->x.inputs * pixel_bytes;
+        float *to = ring_row(p, slot) + p->left * BLOCK;
+        slot = slot + 1 == s->ring_rows ? 0 : slot + 1;
         for (int64_t left = p->source_width; left > 0;) {
             size_t count = job.row_count, stop = rn_min_i64((int64_t)count + left, POINTWISE_ROWS);
             left -= (int64_t)(stop - count);

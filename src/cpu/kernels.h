@@ -279,6 +279,7 @@ typedef struct rn_cpu_kernels {
 
     void (*gemm[RN_WORDS_KINDS])(const rn_gemm_job *job); /* there are pairs or bytes, or both */
     void (*thin_gemm)(const rn_gemm_job *job);            /* of floats, with panels of one column */
+    void (*grouped_gemm)(const rn_gemm_job *job);         /* of floats; see kernels/grouped.h */
     void (*depthwise)(const rn_depthwise_job *job);
     void (*direct_depthwise)(const rn_direct_depthwise_job *job);
     rn_winograd_input *winograd_input[2]; /* for m = 2 and 4 */

@@ -242,3 +242,38 @@ rn_cpu_panels rn_cpu_pack_rows_as_columns(rn_cpu_draft *d, rn_value *value, int6
         d, value, &view,
         &(rn_cpu_matrices){rn_cpu_line(1, count * length), count, length, 1, length, 1});
 }
+
+static void pack_groups(const void *state, const void *source, void *panel, int64_t index)
+{
+    const packer *p = state;
+    const int64_t lanes = p->to.width, taps = p->to.run_count, group = p->to.depth;
+    float *to = panel;
+    for (int64_t tap = 0; tap < taps; tap++)
+        for (int64_t k = 0; k < group; k++)
+            for (int64_t c = index * lanes; c < (index + 1) * lanes; c++)
+                *to++ = (float)rn_load_float(p->type, source,
+                                             (c * taps + tap) * group + (c % group ^ k));
+}
+
+rn_cpu_panels rn_cpu_pack_small_groups(rn_cpu_draft *d, rn_value *weights, const rn_cpu_view *view)
+{
+    const int64_t lanes = d->kernels->lanes, group = rn_dim(weights, -1);
+    const int64_t taps = rn_count(weights) / rn_dim(weights, 0) / group;
+    packer p = {.to = {.columns = lanes,
+                       .run_count = taps,
+                       .run_length = lanes,
+                       .depth = group,
+                       .width = lanes,
+                       .panel_bytes = taps * group * lanes * RN_WORD,
+                       .panels_per_matrix = 1,
+                       .row_type = RN_F32,
+                       .grouped = true},
+                .type = view->type};
+    char layout[RN_CPU_LAYOUT_BYTES];
+    rn_cpu_name_layout(layout, "groups", (int64_t[]){lanes, taps, group}, 3);
+    p.to.operand =
+        rn_cpu_pack(d, &(rn_cpu_packing){layout, view->operand, weights->constant ? weights : NULL,
+                                         rn_dim(weights, 0) / lanes, p.to.panel_bytes, pack_groups,
+                                         &p, sizeof p});
+    return p.to;
+}

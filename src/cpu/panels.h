@@ -26,6 +26,7 @@ typedef struct {
      * `row_zero`. */
     rn_type row_type;
     int32_t row_shift, row_zero;
+    bool grouped;       /* for the kernel of that name */
     bool has_row_terms; /* a matrix ends with one more panel, whose first column gives them */
 } rn_cpu_panels;
 
@@ -53,10 +54,16 @@ rn_cpu_panels rn_cpu_pack_panels(rn_cpu_draft *d, rn_value *value, const rn_cpu_
 rn_cpu_panels rn_cpu_pack_rows_as_columns(rn_cpu_draft *d, rn_value *value, int64_t first,
                                           int64_t count);
 
+/* A matrix for each vector of a convolution's channels, which holds several whole groups. */
+rn_cpu_panels rn_cpu_pack_small_groups(rn_cpu_draft *d, rn_value *weights, const rn_cpu_view *view);
+
 static inline void rn_cpu_multiply(const rn_cpu_panels *panels, const rn_cpu_range *range,
                                    const rn_gemm_job *job)
 {
-    (panels->width == 1 ? range->kernels->thin_gemm : range->kernels->gemm[panels->words])(job);
+    const rn_cpu_kernels *k = range->kernels;
+    (panels->grouped      ? k->grouped_gemm
+     : panels->width == 1 ? k->thin_gemm
+                          : k->gemm[panels->words])(job);
 }
 
 /* The panel that starts at `column` of a matrix. */

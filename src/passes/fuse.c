@@ -162,6 +162,10 @@ static bool should_join(const member *m, const group *g)
 {
     if (rn_count(m->node->out[0]) != rn_count(g->last->out[0]))
         return is_worth_repeating(m->node);
+    /* A chain that may outgrow one expression is best cut at bytes, which are cheap to store. */
+    if (rn_type_bits(m->node->out[0]->type) == 8 && rn_type_is_integer(m->node->out[0]->type) &&
+        g->term_count > RN_EXPR_MAX_TERMS / 2)
+        return false;
     /* If the group has a host already, the map had better go to its own. */
     return !requantizes(m) && !(g->host && m->origin);
 }

@@ -116,6 +116,13 @@ def mostly_padding(g):
     return any_epilogue(g, y)
 
 
+def small_groups(g):
+    size, channels = g.pick(2, 4, 8), g.pick(16, 48)
+    x = g.input([g.pick(1, 2), channels, g.integer(9, 30), g.integer(9, 30)])
+    y = conv(g, x, channels, g.pick(1, 3), channels // size, strides=[g.pick(1, 2)] * 2)
+    return any_epilogue(g, y)
+
+
 def quantised_elements(g):
     """One input of bytes goes through a table, and two through a formula."""
 
@@ -186,6 +193,7 @@ KERNELS = {
     deep_product: "gemm",
     page_aligned_rows: "gemm",
     tall_product: "gemm",
+    small_groups: ("grouped gemm", "window gemm", "gemm"),  # by the width of a vector
     thin_conv: "window gemm",
     mostly_padding: "window gemm",
     quantised_elements: ("byte table", "formula"),

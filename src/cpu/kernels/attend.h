@@ -126,6 +126,7 @@ INLINE vf weigh_lanes(const rn_attend_job *job, size_t lane)
     const vi from = vi_load(job->from + lane), until = vi_load(job->until + lane);
     float *scores = job->scores + lane;
     vf old_peak = vf_load(job->peaks + lane), peak = old_peak, total = vf_splat(0);
+    vf other_peak = peak; /* the two take turns, which hides their latency */
     vi key = vi_splat(job->first);
     for (size_t k = 0; k < count; k++, key += 1) {
         vf x = vf_load(scores + k * QUERY_LANES);
@@ -133,8 +134,10 @@ INLINE vf weigh_lanes(const rn_attend_job *job, size_t lane)
             x += bias_by_key ? vf_splat(bias[k]) : vf_load(bias + k * QUERY_LANES + lane);
         x = vf_select((key >= from) & (key < until), x, vf_splat(-INFINITY));
         vf_store(scores + k * QUERY_LANES, x);
-        peak = greater(x, peak);
+        x = greater(x, other_peak);
+        other_peak = peak, peak = x;
     }
+    peak = greater(other_peak, peak);
     vf_store(job->peaks + lane, peak);
     peak = finite_peak(peak);
     for (size_t k = 0; k < count; k++) {

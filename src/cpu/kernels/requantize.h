@@ -19,7 +19,7 @@ INLINE vi load_column_words(rn_column_words words, size_t column, size_t width)
                             : vi_load_splat(words.values);
 }
 
-typedef enum { BY_FLOAT, BY_RESCALE, BY_RECTIFIED_RESCALE } scaling;
+typedef enum { BY_FLOAT, BY_FINITE_FLOAT, BY_RESCALE, BY_RECTIFIED_RESCALE } scaling;
 
 /* Where all that is negative gets clamped, rounding need not mind the sign. Both roundings and the
  * zero are then one constant added to the product, provided that it fits. */
@@ -29,6 +29,12 @@ INLINE bool is_rectified(const rn_requantize_job *job, vi shift)
     vi fits = (shift < 0) & (shift >= -MAX_SHIFT);
     return job->low >= job->zero && job->zero >= INT8_MIN && job->zero <= UINT8_MAX &&
            job->high <= UINT8_MAX && combine_lanes(fits, RN_FOLD_MAX, true)[0];
+}
+
+INLINE bool are_finite(rn_column_words floats, size_t column)
+{
+    vi finite = vf_abs((vf)load_column_words(floats, column, LANES)) < INFINITY;
+    return combine_lanes(finite, RN_FOLD_MAX, true)[0];
 }
 
 INLINE void requantize_columns(const rn_requantize_job *shared, size_t column, size_t width,
@@ -46,6 +52,12 @@ INLINE void requantize_columns(const rn_requantize_job *shared, size_t column, s
             x = vi_min(vi_max(vi_mul_high(x, multiplier, offset) >> ~shift, low), high);
         } else if (how == BY_RESCALE) {
             x = vi_min(vi_max(vi_add(vi_rescale(x, multiplier, shift), zero), low), high);
+        } else if (how == BY_FINITE_FLOAT) {
+            /* The bounds are whole, so they may come first. Adding the rounder leaves a whole
+             * number in the low bits, which are all that is stored. */
+            vf real = vf_clamp(vi_to_float(x) * (vf)multiplier, vi_to_float(low - zero),
+                               vi_to_float(high - zero));
+            x = vi_add((vi)(real + 0x1.8p23f), zero);
         } else {
             vf real = vf_round(vi_to_float(x) * (vf)multiplier) + vi_to_float(zero);
             x = vf_to_int(vf_clamp(real, vi_to_float(low), vi_to_float(high)));
@@ -64,11 +76,11 @@ static void requantize(const rn_requantize_job *job)
             column = least(column, job->columns - LANES);
         size_t width = job->columns - column;
         vi shift = job->shifts.values ? load_column_words(job->shifts, column, width) : vi_splat(0);
-        if (width < LANES)
-            requantize_columns(job, column, width, shift,
+        if (width < LANES || (!job->shifts.values && !are_finite(job->multipliers, column)))
+            requantize_columns(job, column, least(width, LANES), shift,
                                job->shifts.values ? BY_RESCALE : BY_FLOAT);
         else if (!job->shifts.values)
-            requantize_columns(job, column, LANES, shift, BY_FLOAT);
+            requantize_columns(job, column, LANES, shift, BY_FINITE_FLOAT);
         else if (is_rectified(job, shift))
             requantize_columns(job, column, LANES, shift, BY_RECTIFIED_RESCALE);
         else

@@ -321,8 +321,10 @@ multiply_strips(const rn_strip_job *job, strip_multiplier *lone, strip_multiplie
             vi sums[STRIP_SUMS];
             (count == 1 ? lone : several)(w, (job->first_column + column) / STRIP_COLUMNS, rows,
                                           sums);
-            sink_edge(&job->sink, &(tile){sums, (int)count, RN_STRIP_VECTORS, row, column},
-                      job->columns - column);
+            for (size_t r = 0; r < count; r++)
+                sink_tile(&job->sink,
+                          (tile){sums + r * RN_STRIP_VECTORS, 1, RN_STRIP_VECTORS, row + r, column},
+                          1, job->columns - column);
         }
     }
 }

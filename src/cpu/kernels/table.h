@@ -7,6 +7,7 @@
 #include "cpu/kernels/delta.h"
 #include "cpu/kernels/depthwise.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/grouped.h"
 #include "cpu/kernels/lanewise.h"
 #include "cpu/kernels/normalize.h"
 #include "cpu/kernels/strips.h"
@@ -30,6 +31,7 @@ const rn_cpu_kernels ISA_TABLE = {
     .gemm = {gemm_FLOAT, gemm_PAIRS},
 #endif
     .thin_gemm = thin_gemm,
+    .grouped_gemm = grouped_gemm,
     .depthwise = depthwise,
     .direct_depthwise = direct_depthwise,
     .winograd_input = {winograd_input_2, winograd_input_4},

@@ -170,6 +170,32 @@ KERNEL_TEST(thin_gemm, 9 * 26)
     expect_product(kernels, &job, 1, RN_WORDS_FLOAT);
 }
 
+KERNEL_TEST(grouped_gemm, 3 * MAX_ROWS)
+{
+    const size_t lanes = kernels->lanes, group = (size_t)2 << round % 3;
+    if (group >= lanes)
+        return;
+    const char *rows[MAX_ROWS];
+    const ptrdiff_t runs[] = {lanes * RN_WORD, 0};
+    const float *weights = guarded_floats(2 * group * lanes, -1, 1);
+    rn_gemm_job job = {rows, 1 + round / 3, runs, 2, group, weights, lanes};
+    for (size_t row = 0; row < job.row_count; row++) {
+        float *words = guarded_floats(2 * lanes, -1, 1);
+        words[random_size(0, lanes)] = NAN; /* which must stay within its group */
+        rows[row] = (const char *)words;
+    }
+    job.sink = random_sink(job.row_count, lanes, false);
+    kernels->grouped_gemm(&job);
+    for (size_t i = 0; i < job.row_count * lanes; i++) {
+        double sum = 0;
+        for (size_t k = 0; k < 2 * group; k++)
+            sum += (double)weights[k * lanes + i % lanes] *
+                   ((const float *)(rows[i / lanes] + runs[k / group]))[i % lanes ^ k % group];
+        expect_sum(&job.sink, i / lanes, i % lanes, sum, false);
+    }
+    expect_blank_gaps(job.sink.out, job.row_count, lanes, job.sink.pitch, RN_WORD);
+}
+
 static size_t reach(rn_sweep sweep, size_t slack)
 {
     return (sweep.outputs + slack - 1) * sweep.stride + (sweep.size - 1) * sweep.dilation + 1;
@@ -476,11 +502,15 @@ KERNEL_TEST(strip_expand, 4 * 20)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(gemm),          cmocka_unit_test(thin_gemm),
-        cmocka_unit_test(depthwise),     cmocka_unit_test(direct_depthwise),
-        cmocka_unit_test(winograd),      cmocka_unit_test(requantize),
-        cmocka_unit_test(strip_product), cmocka_unit_test(strip_product_at_its_limits),
-        cmocka_unit_test(strip_expand)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(gemm),
+                                       cmocka_unit_test(thin_gemm),
+                                       cmocka_unit_test(grouped_gemm),
+                                       cmocka_unit_test(depthwise),
+                                       cmocka_unit_test(direct_depthwise),
+                                       cmocka_unit_test(winograd),
+                                       cmocka_unit_test(requantize),
+                                       cmocka_unit_test(strip_product),
+                                       cmocka_unit_test(strip_product_at_its_limits),
+                                       cmocka_unit_test(strip_expand)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
