@@ -13,10 +13,10 @@ static const command *const commands[] = {&devices_command, &inspect_command, &r
 
 static void print_overview(FILE *stream)
 {
-    fputs(
-        "usage: runnel COMMAND [ARGUMENT...]\n\n"
-        "Runs ONNX, TFLite, TensorFlow and NNEF models on the CPU, CUDA and OpenCL.\n\ncommands:\n",
-        stream);
+    fputs("usage: runnel COMMAND [ARGUMENT...]\n\n"
+          "Runs ONNX, TFLite, TensorFlow and NNEF models on the CPU, CUDA, OpenCL and "
+          "Metal.\n\ncommands:\n",
+          stream);
     for (size_t i = 0; i < RN_COUNT_OF(commands); i++)
         fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n'runnel COMMAND --help' describes one; 'runnel --version' prints the version.\n",

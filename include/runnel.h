@@ -226,7 +226,7 @@ RN_API rn_status rn_model_load_memory(const void *data, size_t size, const rn_op
 
 RN_API void rn_model_free(rn_model *model);
 
-/* "onnx" or "tflite". */
+/* "onnx", "tflite", "tensorflow" or "nnef". */
 RN_API const char *rn_model_format(const rn_model *model);
 
 /* The bytes of the model's file, without any files beside it. Valid as long as the model. */
@@ -315,6 +315,11 @@ RN_API rn_status rn_session_run(rn_session *session);
 RN_API rn_status rn_session_submit(rn_session *session);
 RN_API rn_status rn_session_wait(rn_session *session);
 
+/* rn_session_submit for a session opened on CUDA, in order with the caller's CUstream or
+ * cudaStream_t: the run follows the work that is on that stream, and later work there follows the
+ * run. Such work may use the outputs that were bound to device memory before rn_session_wait. */
+RN_API rn_status rn_session_submit_on_stream(rn_session *session, void *stream);
+
 /* Fills *tensor, whose struct_size must be set. Shape and memory last until the next run. */
 RN_API rn_status rn_session_output(rn_session *session, size_t index, rn_tensor *tensor);
 
@@ -327,6 +332,8 @@ RN_API rn_status rn_session_output_item(rn_session *session, size_t index, size_
 /* Returns the model's state, if it has any, to that of a new session. */
 RN_API rn_status rn_session_reset(rn_session *session);
 
+/* A step is for people to read: which ones a model has, and their `op` and `kernel`, may change
+ * from one release to the next. */
 typedef struct rn_step_info {
     const char *name;     /* of the model's node that the step stems from */
     const char *op;       /* the core operator */

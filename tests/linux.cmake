@@ -7,7 +7,8 @@ target_include_directories(opencl_stand_in INTERFACE .)
 target_link_libraries(opencl_stand_in PUBLIC ${OPENCL_LOADER} PRIVATE ${CMAKE_DL_LIBS})
 
 # tests/python/simulator.py builds these itself. The target gives clang-tidy their flags.
-add_library(cuda_simulator OBJECT EXCLUDE_FROM_ALL cuda_simulator/driver.c cuda_simulator/threads.c)
+file(GLOB simulator_sources CONFIGURE_DEPENDS cuda_simulator/*.c)
+add_library(cuda_simulator OBJECT EXCLUDE_FROM_ALL ${simulator_sources})
 target_include_directories(cuda_simulator PRIVATE ../src ../include)
 target_compile_definitions(cuda_simulator PRIVATE SIMULATOR_SOURCES="")
 target_compile_options(cuda_simulator PRIVATE -w)

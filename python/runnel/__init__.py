@@ -1,4 +1,4 @@
-"""Runs ONNX, TFLite, TensorFlow and NNEF models on the CPU, CUDA and OpenCL.
+"""Runs ONNX, TFLite, TensorFlow and NNEF models on the CPU, CUDA, OpenCL and Metal.
 
 session = runnel.Session("model.onnx")
 outputs = session.run({"x": array})

@@ -97,6 +97,12 @@ static rn_status parse_pair(rn_options *options, void *field, const char *value)
     return strchr(value, '=') ? parse_name(options, field, value) : RN_ERR_ARGUMENT;
 }
 
+static rn_status parse_library(rn_options *options, void *field, const char *value)
+{
+    bool is_known = strcmp(value, "cudnn") == 0 || strcmp(value, "cublaslt") == 0;
+    return is_known ? parse_name(options, field, value) : RN_ERR_ARGUMENT;
+}
+
 static rn_status parse_image(rn_options *options, void *field, const char *value)
 {
     const char *equals = strrchr(value, '=');
@@ -193,6 +199,10 @@ static const option table[] = {
     {{"on_cpu", RN_OPTION_LIST, "NODE", "run the steps of this name on the CPU"},
      parse_name,
      offsetof(rn_options, settings.on_cpu)},
+    {{"libraries", RN_OPTION_LIST, "cudnn|cublaslt",
+      "give this library the nodes that it takes, or with tune those at which it is faster"},
+     parse_library,
+     offsetof(rn_options, settings.libraries)},
     {{"cache_dir", RN_OPTION_VALUE, "FOLDER", "where compiled GPU kernels are kept"},
      parse_text,
      offsetof(rn_options, cache_dir)},

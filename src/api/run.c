@@ -220,6 +220,22 @@ rn_status rn_session_submit(rn_session *session)
     return end_in_failure(session, queued == RN_OK ? status : queued);
 }
 
+rn_status rn_session_submit_on_stream(rn_session *session, void *stream)
+{
+    RN_TRY(rn_session_require_idle(session));
+    const rn_sharing *sharing = session->requested->sharing;
+    if (!sharing || !sharing->follow_stream)
+        return rn_fail(RN_ERR_ARGUMENT, "a CUDA stream needs a session on \"cuda\", not on \"%s\"",
+                       session->requested->name);
+    rn_queue *queue = rn_main_site(&session->engine)->queue;
+    RN_TRY(sharing->follow_stream(queue, stream));
+    RN_TRY(rn_session_submit(session));
+    rn_status status = sharing->precede_stream(queue, stream);
+    if (status != RN_OK)
+        RN_TRY(rn_session_wait(session));
+    return status;
+}
+
 rn_status rn_session_wait(rn_session *session)
 {
     RN_REQUIRE_ARGUMENT(session);

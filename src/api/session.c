@@ -167,6 +167,7 @@ static rn_status set_up(rn_session *session, rn_device *device, const rn_options
     rn_settings settings = options->settings;
     RN_TRY(rn_names_keep(&session->arena, &settings.exclude));
     RN_TRY(rn_names_keep(&session->arena, &settings.on_cpu));
+    RN_TRY(rn_names_keep(&session->arena, &settings.libraries));
     if (settings.threads == 0)
         settings.threads = rn_usable_cores();
     session->is_choosing = rn_device_is_auto(session->requested);

@@ -133,6 +133,7 @@ static rn_status start(rn_stream *stream, const rn_options *options)
     rn_settings settings = options->settings;
     RN_TRY(rn_names_keep(&stream->arena, &settings.exclude));
     RN_TRY(rn_names_keep(&stream->arena, &settings.on_cpu));
+    RN_TRY(rn_names_keep(&stream->arena, &settings.libraries));
     if (settings.threads == 0)
         settings.threads = rn_usable_cores();
     rn_stream_options own = {rn_max_i64(options->pulse, 1), rn_max_i64(options->lanes, 1),

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "gpu/choice.h"
 #include "gpu/task.h"
 #include "gpu/tune.h"
-#include "gpu/variant.h"
 
 typedef struct {
     rn_gpu *gpu;
@@ -217,7 +217,7 @@ static const rn_backend backend = {
     .copy = copy,
     .flush = flush,
     .wait = wait_and_check,
-    .plan = rn_variant_plan,
+    .plan = rn_gpu_plan,
     .prepare = prepare,
     .record = record,
     .replay = replay,

@@ -38,6 +38,7 @@ typedef struct {
 } rn_gpu_caps;
 
 typedef struct rn_driver rn_driver;
+typedef struct rn_library rn_library; /* library.h */
 
 /* The first member of a driver's own device struct. */
 typedef struct {
@@ -94,7 +95,8 @@ typedef struct {
 
 /* Functions that have a namesake in rn_backend keep its contract. */
 struct rn_driver {
-    const char *prelude; /* makes the dialect this API's language */
+    const char *prelude;                /* makes the dialect this API's language */
+    const rn_library *const *libraries; /* optional; by preference, up to a NULL */
 
     void (*close)(rn_gpu *gpu);
     rn_status (*alloc)(rn_gpu *gpu, size_t bytes, void **buffer);

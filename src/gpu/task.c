@@ -40,3 +40,17 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
     }
     return gpu_queue->gpu->driver->launch(gpu_queue, &dispatch);
 }
+
+bool rn_gpu_takes_stand_ins(const rn_step *step)
+{
+    const rn_gpu_task *task = rn_gpu_task_of(step);
+    if (!task || task->may_fault)
+        return false;
+    for (int k = 0; k < step->operand_count; k++) {
+        const rn_operand *operand = &step->operands[k];
+        if (operand->access == RN_ACCESS_READ && operand->value &&
+            (operand->value->type == RN_I32 || operand->value->type == RN_I64))
+            return false;
+    }
+    return true;
+}

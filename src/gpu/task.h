@@ -20,7 +20,11 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue);
 /* A rough estimate of the time that a step takes. */
 double rn_gpu_seconds(const rn_step *step);
 
-/* NULL for a step of the planner's own making. */
+/* Whether the step launches a kernel that is safe to run on any bytes. A wide integer that another
+ * step computes may be an index, a position or a length, for which there is no safe stand-in. */
+bool rn_gpu_takes_stand_ins(const rn_step *step);
+
+/* NULL for a library's step, or one of the planner's own making. */
 static inline const rn_gpu_task *rn_gpu_task_of(const rn_step *step)
 {
     return step->run == rn_gpu_task_run ? step->state : NULL;

@@ -86,3 +86,13 @@ void rn_window_describe(const rn_window *window, rn_text *text)
                        axis->after);
     }
 }
+
+bool rn_window_is_pointwise(const rn_window *window)
+{
+    for (int i = 0; i < window->rank; i++) {
+        const rn_window_axis *axis = &window->axes[i];
+        if (axis->size != 1 || axis->stride != 1 || axis->before != 0 || axis->after != 0)
+            return false;
+    }
+    return true;
+}

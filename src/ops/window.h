@@ -49,6 +49,9 @@ int64_t rn_window_taps_within(const rn_window_axis *axis, int64_t output, int64_
  * with the number of windows on each spatial axis. */
 rn_shape rn_window_slide(rn_builder *b, const rn_window *window, const rn_value *x);
 
+/* Whether each output position meets just the same input position. */
+bool rn_window_is_pointwise(const rn_window *window);
+
 int64_t rn_window_taps(const rn_window *window);
 void rn_window_describe(const rn_window *window, rn_text *text);
 

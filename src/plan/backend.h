@@ -45,8 +45,9 @@ typedef struct {
     bool tune;
     bool profile;
     bool verify;
-    rn_names exclude; /* kernels not to use */
-    rn_names on_cpu;  /* nodes to keep off the GPU */
+    rn_names exclude;   /* kernels not to use */
+    rn_names on_cpu;    /* nodes to keep off the GPU */
+    rn_names libraries; /* of vendors, to use where they are present */
     rn_tuning tuning;
 } rn_settings;
 
@@ -90,14 +91,19 @@ typedef struct {
     void (*recording_free)(rn_recording *recording);
 } rn_backend;
 
-/* How a GPU shares memory with the application: the public rn_buffer_* functions, with their
- * arguments checked. The back end's `free` releases these buffers too. */
+/* How a GPU shares memory and work with the application. First come the public rn_buffer_*
+ * functions, with their arguments checked; the back end's `free` releases these buffers too. */
 typedef struct {
     rn_status (*alloc_mappable)(rn_device *device, size_t bytes, void **buffer);
     rn_status (*map)(rn_device *device, void *buffer, rn_map_mode mode, void **address);
     rn_status (*unmap)(rn_device *device, void *buffer, void *address); /* optional */
     rn_status (*import_dma_buf)(rn_device *device, int fd, size_t bytes,
                                 void **buffer); /* optional */
+
+    /* Optional. Makes later work on `queue` wait for what is now on the caller's stream, and the
+     * other way round. Neither blocks. */
+    rn_status (*follow_stream)(rn_queue *queue, void *stream);
+    rn_status (*precede_stream)(rn_queue *queue, void *stream);
 } rn_sharing;
 
 /* The first member of a back end's own device struct. The back end fills the first group of fields

@@ -185,14 +185,27 @@ void rn_draft_claim(rn_draft *draft, const rn_node *producer)
     planner_of(draft)->step->info.flops += rn_node_flops(producer);
 }
 
-bool rn_draft_drop_excluded(rn_draft *draft)
+rn_step *const *rn_draft_steps(rn_draft *draft, size_t *count)
+{
+    const rn_planner *planner = planner_of(draft);
+    *count = planner->plan->drafted.count - planner->first_step;
+    return *count ? planner->plan->drafted.items + planner->first_step : NULL;
+}
+
+void rn_draft_drop(rn_draft *draft)
 {
     rn_planner *planner = planner_of(draft);
-    const rn_steps *drafted = &planner->plan->drafted;
-    for (size_t i = planner->first_step; i < drafted->count; i++) {
-        if (rn_names_contain(&draft->settings->exclude, drafted->items[i]->info.kernel)) {
-            planner->first_step = drafted->count;
-            planner->step = NULL;
+    planner->first_step = planner->plan->drafted.count;
+    planner->step = NULL;
+}
+
+bool rn_draft_drop_excluded(rn_draft *draft)
+{
+    size_t count;
+    rn_step *const *steps = rn_draft_steps(draft, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (rn_names_contain(&draft->settings->exclude, steps[i]->info.kernel)) {
+            rn_draft_drop(draft);
             return true;
         }
     }

@@ -91,6 +91,12 @@ const void *rn_draft_fold(rn_draft *draft, rn_value *constant);
 /* Counts a claimed producer's arithmetic towards the latest step. */
 void rn_draft_claim(rn_draft *draft, const rn_node *producer);
 
+/* The node's steps so far, until the next one is started. */
+rn_step *const *rn_draft_steps(rn_draft *draft, size_t *count);
+
+/* Discards them, so that the back end can try another way. */
+void rn_draft_drop(rn_draft *draft);
+
 /* If one of the node's steps so far has a kernel that the `exclude` option names, discards them all
  * and returns true: the back end may then try another way. One that does not ask loses the node to
  * the CPU, or on the host to the reference kernel. */

@@ -129,6 +129,41 @@ int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream)
     return 0;
 }
 
+/* ---- Streams: a journal shows tests the order in which things were put on them ---- */
+
+char simulator_journal[256];
+
+static void note(const char *what, const char *stream)
+{
+    size_t used = strlen(simulator_journal);
+    snprintf(simulator_journal + used, sizeof simulator_journal - used, "%s %s; ", what, stream);
+}
+
+/* A stream is its name. */
+int cuStreamCreate(const char **stream, unsigned flags)
+{
+    *stream = "own";
+    return 0;
+}
+
+int cuEventRecord(void *event, const char *stream)
+{
+    note("mark", stream);
+    return 0;
+}
+
+int cuStreamWaitEvent(const char *stream, void *event, unsigned flags)
+{
+    note("hold", stream);
+    return 0;
+}
+
+int cuStreamSynchronize(const char *stream)
+{
+    note("finish", stream);
+    return 0;
+}
+
 /* ---- Kernels: a binary is the path of a shared object ---- */
 
 int nvrtcVersion(int *major, int *minor)
@@ -199,6 +234,7 @@ int cuLaunchKernelEx(const CUlaunchConfig *config, void (*function)(void **), vo
                      void **extra)
 {
     simulated_launch launch = {function, parameters, config->blockDimX, config->sharedMemBytes};
+    note("launch", (const char *)config->hStream);
     unsigned across = config->gridDimX, down = config->gridDimY;
     for (unsigned i = 0; i < across * down * config->gridDimZ; i++) {
         simulated_index block = {i % across, i / across % down, i / across / down};
@@ -215,13 +251,6 @@ int cuLaunchKernelEx(const CUlaunchConfig *config, void (*function)(void **), vo
 
 static int succeed(void)
 {
-    return 0;
-}
-
-int cuStreamCreate(void **stream, unsigned flags)
-{
-    static char only_stream;
-    *stream = &only_stream;
     return 0;
 }
 
@@ -244,7 +273,8 @@ ALIAS(cuDevicePrimaryCtxRelease_v2, succeed)
 ALIAS(cuCtxPushCurrent_v2, succeed)
 ALIAS(cuCtxPopCurrent_v2, succeed)
 ALIAS(cuStreamDestroy_v2, succeed)
-ALIAS(cuStreamSynchronize, succeed)
+ALIAS(cuEventCreate, succeed)
+ALIAS(cuEventDestroy_v2, succeed)
 ALIAS(cuStreamEndCapture, succeed)
 ALIAS(cuGraphInstantiateWithFlags, succeed)
 ALIAS(cuGraphLaunch, succeed)

@@ -21,7 +21,8 @@ def build(folder):
     library = folder / "libcuda.so.1"
     command = ["gcc", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library]
     command += [f"-I{ROOT / 'src'}", f"-I{ROOT / 'include'}", f'-DSIMULATOR_SOURCES="{SOURCES}"']
-    subprocess.run([*command, *SOURCES.glob("*.c"), "-ldl"], check=True)
+    sources = [*SOURCES.glob("*.c"), ROOT / "src" / "base" / "half.c"]
+    subprocess.run([*command, *sources, "-ldl", "-lm"], check=True)
     return library
 
 
@@ -29,7 +30,7 @@ def variables(library):
     """Kernels go beside the library."""
     folder = str(library.parent)
     return {
-        "RUNNEL_NVRTC_LIBRARY": str(library),
+        **{f"RUNNEL_{part}_LIBRARY": str(library) for part in ("NVRTC", "CUDNN", "CUBLASLT")},
         "SIMULATOR_FOLDER": folder,
         "RUNNEL_CACHE_DIR": folder,
     }

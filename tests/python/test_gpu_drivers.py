@@ -30,7 +30,7 @@ PROBE = """
 #define SAME_IN_SLOT(slot, result, name, parameters) SAME(result, name, parameters) \\
     _Static_assert(offsetof(cl_icd_dispatch, name) == slot * sizeof(void *), #name);
 #endif
-#include "gpu/{api}/api.h"
+#include "gpu/{own}"
 #ifdef RN_VENDOR_HEADERS
 {functions}
 #endif
@@ -41,6 +41,7 @@ int main(void) {{ RN_{upper}_CONSTANTS(SHOW_CONSTANT) {facts} }}
 
 APIS = {
     "cuda": {
+        "own": "cuda/api.h",
         "headers": ["cuda.h", "nvrtc.h"],
         "functions": "RN_CUDA_SYMBOLS(SAME) RN_NVRTC_SYMBOLS(SAME)",
         "types": "CUresult CUdevice CUdevice_attribute CUfunction_attribute CUstreamCaptureMode "
@@ -51,7 +52,15 @@ APIS = {
             "sharedMemBytes hStream attrs numAttrs",
         },
     },
+    "library": {
+        "own": "cuda/library_api.h",
+        "headers": ["cuda.h", "nvrtc.h", "cudnn.h", "cublasLt.h"],
+        "functions": "RN_CUDNN_SYMBOLS(SAME) RN_CUBLASLT_SYMBOLS(SAME)",
+        "types": "cudnnStatus_t cublasStatus_t cudaDataType cublasLtMatmulHeuristicResult_t",
+        "members": {"cublasLtMatmulHeuristicResult_t": "algo workspaceSize"},
+    },
     "opencl": {
+        "own": "opencl/api.h",
         "headers": ["CL/cl_icd.h"],
         "functions": "RN_OPENCL_SYMBOLS(SAME_IN_SLOT) RN_COMMAND_BUFFER_SYMBOLS(SAME)",
         "types": "cl_int cl_uint cl_ulong cl_context_properties cl_image_format cl_image_desc",
@@ -79,7 +88,7 @@ def test_declarations_match_the_vendors(name, tmp_path):
     source = tmp_path / "probe.c"
     source.write_text(
         PROBE.format(
-            api=name,
+            own=api["own"],
             upper=name.upper(),
             includes="\n".join(f"#include <{header}>" for header in api["headers"]),
             functions=api["functions"],

@@ -17,6 +17,7 @@
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
     X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
@@ -36,6 +37,7 @@ typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct nvrtc_program *nvrtcProgram;
@@ -81,6 +83,10 @@ typedef struct {
     X(CUresult, cuStreamCreate, (CUstream *, unsigned)) \
     X(CUresult, cuStreamDestroy_v2, (CUstream)) \
     X(CUresult, cuStreamSynchronize, (CUstream)) \
+    X(CUresult, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
+    X(CUresult, cuEventCreate, (CUevent *, unsigned)) \
+    X(CUresult, cuEventRecord, (CUevent, CUstream)) \
+    X(CUresult, cuEventDestroy_v2, (CUevent)) \
     X(CUresult, cuStreamBeginCapture_v2, (CUstream, CUstreamCaptureMode)) \
     X(CUresult, cuStreamEndCapture, (CUstream, CUgraph *)) \
     X(CUresult, cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \

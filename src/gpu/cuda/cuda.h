@@ -14,6 +14,30 @@ typedef struct {
     CUcontext context; /* the primary one, so that other libraries' pointers are valid in it */
 } rn_cuda;
 
+#define RN_MAX_STAGED_DOWNLOADS 64
+
+typedef struct {
+    void *to;
+    const void *staged;
+    size_t bytes;
+} rn_staged_download;
+
+typedef struct {
+    rn_gpu_queue base;
+    rn_cuda *cuda;
+    CUstream stream;
+    CUevent event; /* for ordering with a caller's stream; made when first needed */
+    struct rn_cuda_helper *helpers; /* libraries.h */
+
+    char *staging;
+    size_t staging_used;
+    rn_staged_download downloads[RN_MAX_STAGED_DOWNLOADS];
+    int download_count;
+
+    bool recording;
+    bool follows_kernel; /* the latest thing recorded is a kernel */
+} rn_cuda_queue;
+
 extern const rn_driver rn_cuda_driver;
 extern const rn_sharing rn_cuda_sharing;
 

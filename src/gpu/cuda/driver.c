@@ -4,38 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu/cuda/cuda.h"
+#include "gpu/cuda/libraries.h"
 #include "gpu/embedded.h"
 
 /* A copy from or to ordinary memory makes the driver block. Those that fit go through pinned memory
  * instead, which is reused after each wait. */
 #define STAGING_BYTES ((size_t)2 << 20)
 #define STAGING_ALIGNMENT 256
-#define MAX_STAGED_DOWNLOADS 64
 
 /* Graphs have had programmatic edges since CUDA 12.3, on cards from Hopper on. */
 #define OVERLAP_DRIVER_VERSION 12030
 #define OVERLAP_CAPABILITY 90
-
-typedef struct {
-    void *to;
-    const void *staged;
-    size_t bytes;
-} staged_download;
-
-typedef struct {
-    rn_gpu_queue base;
-    rn_cuda *cuda;
-    CUstream stream;
-
-    char *staging;
-    size_t staging_used;
-    staged_download downloads[MAX_STAGED_DOWNLOADS];
-    int download_count;
-
-    bool recording;
-    bool follows_kernel; /* the latest thing recorded is a kernel */
-} cuda_queue;
 
 struct rn_gpu_kernel {
     CUmodule module;
@@ -127,17 +106,42 @@ static rn_status map(rn_device *device, void *buffer, rn_map_mode mode, void **m
     return RN_OK;
 }
 
-const rn_sharing rn_cuda_sharing = {.alloc_mappable = alloc_mappable, .map = map};
+/* A wait takes the event as it is at that moment, so one event serves again and again. */
+static rn_status order_streams(rn_cuda_queue *queue, CUstream first, CUstream second)
+{
+    if (!queue->event)
+        RN_TRY(CALL(queue->cuda, cuEventCreate, &queue->event, CU_EVENT_DISABLE_TIMING));
+    RN_TRY(CALL(queue->cuda, cuEventRecord, queue->event, first));
+    return CALL(queue->cuda, cuStreamWaitEvent, second, queue->event, 0);
+}
+
+static rn_status follow_stream(rn_queue *queue, void *stream)
+{
+    return order_streams((rn_cuda_queue *)queue, stream, ((rn_cuda_queue *)queue)->stream);
+}
+
+static rn_status precede_stream(rn_queue *queue, void *stream)
+{
+    return order_streams((rn_cuda_queue *)queue, ((rn_cuda_queue *)queue)->stream, stream);
+}
+
+const rn_sharing rn_cuda_sharing = {.alloc_mappable = alloc_mappable,
+                                    .map = map,
+                                    .follow_stream = follow_stream,
+                                    .precede_stream = precede_stream};
 
 /* ---- Streams ---- */
 
 static void queue_free(rn_gpu_queue *base)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     if (queue->stream) {
         RELEASE(queue->cuda, cuStreamSynchronize, queue->stream);
+        rn_cuda_helpers_free(queue);
         RELEASE(queue->cuda, cuStreamDestroy_v2, queue->stream);
     }
+    if (queue->event)
+        RELEASE(queue->cuda, cuEventDestroy_v2, queue->event);
     if (queue->staging)
         RELEASE(queue->cuda, cuMemFreeHost, queue->staging);
     free(queue);
@@ -145,7 +149,7 @@ static void queue_free(rn_gpu_queue *base)
 
 static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
 {
-    cuda_queue *queue = calloc(1, sizeof *queue);
+    rn_cuda_queue *queue = calloc(1, sizeof *queue);
     if (!queue)
         return rn_out_of_memory();
     queue->cuda = (rn_cuda *)gpu;
@@ -160,7 +164,7 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
 }
 
 /* NULL if there is no room. */
-static void *take_staging(cuda_queue *queue, size_t bytes)
+static void *take_staging(rn_cuda_queue *queue, size_t bytes)
 {
     if (bytes > STAGING_BYTES - queue->staging_used)
         return NULL;
@@ -171,7 +175,7 @@ static void *take_staging(cuda_queue *queue, size_t bytes)
 
 static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     void *staged = take_staging(queue, bytes);
     if (staged)
         from = memcpy(staged, from, bytes);
@@ -180,18 +184,19 @@ static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t
 
 static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes)
 {
-    cuda_queue *queue = (cuda_queue *)base;
-    void *staged = queue->download_count < MAX_STAGED_DOWNLOADS ? take_staging(queue, bytes) : NULL;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
+    void *staged =
+        queue->download_count < RN_MAX_STAGED_DOWNLOADS ? take_staging(queue, bytes) : NULL;
     RN_TRY(CALL(queue->cuda, cuMemcpyDtoHAsync_v2, staged ? staged : to, address(from), bytes,
                 queue->stream));
     if (staged)
-        queue->downloads[queue->download_count++] = (staged_download){to, staged, bytes};
+        queue->downloads[queue->download_count++] = (rn_staged_download){to, staged, bytes};
     return RN_OK;
 }
 
 static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     queue->follows_kernel = false;
     return CALL(queue->cuda, cuMemcpyDtoDAsync_v2, address(to), address(from), bytes,
                 queue->stream);
@@ -199,7 +204,7 @@ static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes
 
 static rn_status wait_for_stream(rn_gpu_queue *base)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     rn_status status = CALL(queue->cuda, cuStreamSynchronize, queue->stream);
     for (int i = 0; i < queue->download_count && status == RN_OK; i++)
         memcpy(queue->downloads[i].to, queue->downloads[i].staged, queue->downloads[i].bytes);
@@ -213,7 +218,7 @@ static rn_status wait_for_stream(rn_gpu_queue *base)
  */
 static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     const rn_cuda *cuda = queue->cuda;
     CUdeviceptr pointers[RN_GPU_MAX_OPERANDS];
     void *parameters[RN_GPU_MAX_OPERANDS + 1];
@@ -299,7 +304,7 @@ static int group_limit(rn_gpu *gpu, rn_gpu_kernel *kernel)
 
 static rn_status record_begin(rn_gpu_queue *base)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     RN_TRY(CALL(queue->cuda, cuStreamBeginCapture_v2, queue->stream,
                 CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     queue->recording = true;
@@ -309,7 +314,7 @@ static rn_status record_begin(rn_gpu_queue *base)
 
 static rn_status record_end(rn_gpu_queue *base, void **recording)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     CUgraph graph = NULL;
     CUgraphExec executable = NULL;
     queue->recording = false;
@@ -322,7 +327,7 @@ static rn_status record_end(rn_gpu_queue *base, void **recording)
 
 static rn_status replay(rn_gpu_queue *base, void *recording)
 {
-    cuda_queue *queue = (cuda_queue *)base;
+    rn_cuda_queue *queue = (rn_cuda_queue *)base;
     return CALL(queue->cuda, cuGraphLaunch, recording, queue->stream);
 }
 
@@ -333,6 +338,7 @@ static void recording_free(rn_gpu *gpu, void *recording)
 
 const rn_driver rn_cuda_driver = {
     .prelude = rn_dialect_cuda,
+    .libraries = rn_cuda_libraries,
     .close = close_device,
     .alloc = alloc_buffer,
     .free = free_buffer,

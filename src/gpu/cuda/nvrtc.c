@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/cuda/search.h"
+
 #define OLDEST_MAJOR 11
 
 static rn_status bind(rn_dylib *library, rn_nvrtc_api *api)
@@ -29,49 +31,15 @@ static void load_builtins(const char *nvrtc_path, const rn_nvrtc *nvrtc)
     rn_text_free(&path);
 }
 
-static rn_status open_file(const char *path, rn_nvrtc *nvrtc)
+static rn_status open_file(const char *path, void *context)
 {
+    rn_nvrtc *nvrtc = context;
     rn_dylib *library;
     RN_TRY(rn_dylib_open(path, &library));
     RN_TRY(bind(library, &nvrtc->api));
     nvrtc->api.nvrtcVersion(&nvrtc->major, &nvrtc->minor);
     load_builtins(path, nvrtc);
     return RN_OK;
-}
-
-static bool open_in(const char *root, const char *folder, int major, rn_nvrtc *nvrtc)
-{
-    if (!root)
-        return false;
-    rn_text path = {0};
-    rn_text_printf(&path, "%s%slibnvrtc.so.%d%s", root, folder, major, major == 11 ? ".2" : "");
-    bool opened = !path.failed && open_file(path.data, nvrtc) == RN_OK;
-    rn_text_free(&path);
-    return opened;
-}
-
-static bool open_major(int major, rn_nvrtc *nvrtc)
-{
-    /* To the loader, $ORIGIN is this library's folder, which in a wheel lies beside NVIDIA's. */
-    char wheel[32], versioned_toolkit[32];
-    snprintf(wheel, sizeof wheel, "/cu%d/lib/", major);
-    snprintf(versioned_toolkit, sizeof versioned_toolkit, "/usr/local/cuda-%d", major);
-    const char *const places[][2] = {
-        {"", ""},
-        {"$ORIGIN/../nvidia", wheel},
-        {"$ORIGIN/../nvidia", "/cuda_nvrtc/lib/"},
-        {getenv("CUDA_HOME"), "/lib64/"},
-        {getenv("CUDA_PATH"), "/lib64/"},
-        {getenv("CONDA_PREFIX"), "/lib/"},
-        {"/usr/local/cuda", "/lib64/"},
-        {versioned_toolkit, "/lib64/"},
-        {"/opt/cuda", "/lib64/"},
-    };
-    for (size_t i = 0; i < RN_COUNT_OF(places); i++) {
-        if (open_in(places[i][0], places[i][1], major, nvrtc))
-            return true;
-    }
-    return false;
 }
 
 rn_status rn_nvrtc_open(int newest, rn_nvrtc *out)
@@ -82,7 +50,9 @@ rn_status rn_nvrtc_open(int newest, rn_nvrtc *out)
                    ? RN_OK
                    : rn_fail_within(RN_ERR_DEVICE, "RUNNEL_NVRTC_LIBRARY");
     for (int major = newest; major >= OLDEST_MAJOR; major--) {
-        if (open_major(major, out))
+        char file[32];
+        snprintf(file, sizeof file, "libnvrtc.so.%d%s", major, major == 11 ? ".2" : "");
+        if (rn_cuda_search(file, "cuda_nvrtc", major, open_file, out))
             return RN_OK;
     }
     return rn_fail(

@@ -59,16 +59,6 @@ static rn_status launch_convolution(rn_launch *launch, const rn_node *node, int6
     return rn_launch_product(launch, node, &sizes);
 }
 
-static bool is_pointwise(const rn_window *window)
-{
-    for (int i = 0; i < window->rank; i++) {
-        const rn_window_axis *axis = &window->axes[i];
-        if (axis->size != 1 || axis->stride != 1 || axis->before != 0 || axis->after != 0)
-            return false;
-    }
-    return true;
-}
-
 static rn_status draft_conv(rn_draft *draft, const rn_node *node, const char *name, arithmetic kind)
 {
     const rn_conv_attrs *attrs = node->attrs;
@@ -76,7 +66,7 @@ static rn_status draft_conv(rn_draft *draft, const rn_node *node, const char *na
     rn_launch launch;
     begin_product(&launch, draft, node, name, rn_kernel_conv, kind,
                   rn_window_taps(&attrs->window) * rn_dim(node->in[1], -1));
-    rn_launch_constant(&launch, "POINTWISE", is_pointwise(&attrs->window));
+    rn_launch_constant(&launch, "POINTWISE", rn_window_is_pointwise(&attrs->window));
     return launch_convolution(&launch, node, output_pixels(node), kind);
 }
 
