@@ -45,7 +45,8 @@ typedef enum rn_status {
     RN_ERR_MODEL = 3,       /* the model is damaged, or does not fit these inputs */
     RN_ERR_UNSUPPORTED = 4, /* the model is valid, but runnel or the device cannot run it */
     RN_ERR_MEMORY = 5,
-    RN_ERR_DEVICE = 6 /* a device is missing, or its driver failed */
+    RN_ERR_DEVICE = 6,   /* a device is missing, or its driver failed */
+    RN_ERR_CANCELLED = 7 /* see rn_options_set_cancel */
 } rn_status;
 
 /* The cause of this thread's latest failure; valid until its next call into the library. */
@@ -129,6 +130,16 @@ typedef void rn_progress(void *context, const char *activity, size_t done, size_
 
 /* For sessions and streams; `context` must outlive them. NULL is for no reports. */
 RN_API rn_status rn_options_set_progress(rn_options *options, rn_progress *progress, void *context);
+
+/* Asked between the steps of planning and running, so it must be quick. A result other than 0 ends
+ * the run with RN_ERR_CANCELLED. It may read an atomic flag that another thread or a signal handler
+ * sets, or a clock. It is called on the thread that runs, and must neither use that session or
+ * stream nor throw. */
+typedef int rn_cancel(void *context);
+
+/* For sessions and streams; `context` must outlive them. NULL is for runs that always finish. A
+ * cancelled session can run again, as after any other failure. */
+RN_API rn_status rn_options_set_cancel(rn_options *options, rn_cancel *cancel, void *context);
 
 RN_API void rn_options_free(rn_options *options);
 

@@ -22,7 +22,7 @@ bool fail(rn_status status, const char *format, ...)
 
 bool check(rn_status status)
 {
-    return status == RN_OK || fail(status, "%s", rn_last_error());
+    return !take_interruption() && (status == RN_OK || fail(status, "%s", rn_last_error()));
 }
 
 PyObject *new_text(const char *text)
@@ -59,6 +59,7 @@ rn_options *new_options(PyObject *pairs)
     rn_options *options = NULL;
     Py_ssize_t count = PyList_Size(pairs);
     bool ok = count >= 0 && check(rn_options_new(&options)) &&
+              check(rn_options_set_cancel(options, is_interrupted, NULL)) &&
               check(rn_options_set_progress(options, has_terminal() ? show_progress : NULL, NULL));
     for (Py_ssize_t i = 0; ok && i < count; i++) {
         const char *name, *value;
@@ -92,7 +93,8 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyObject **type)
 static bool fill_module(PyObject *module)
 {
     error_type = import_from("runnel._error", "Error");
-    return error_type && import_arrays() && add_type(module, &device_spec, &device_type) &&
+    return error_type && note_main_thread() && import_arrays() &&
+           add_type(module, &device_spec, &device_type) &&
            add_type(module, &model_spec, &model_type) &&
            add_type(module, &session_spec, &session_type) &&
            add_type(module, &stream_spec, &stream_type) &&

@@ -35,6 +35,17 @@ void free_instance(PyObject *self);
 /* `pairs` is a list of (name, value), both bytes. */
 rn_options *new_options(PyObject *pairs);
 
+/* ---- signals.c ---- */
+
+bool note_main_thread(void);
+
+/* An rn_cancel, called without the GIL. Runs Python's signal handlers now and then, and says
+ * whether one has raised an exception. */
+int is_interrupted(void *unused);
+
+/* Whether that has happened in the latest call of the library; the exception is then set. */
+bool take_interruption(void);
+
 /* ---- device.c, model.c, session.c, stream.c, dlpack.c ---- */
 
 typedef struct {

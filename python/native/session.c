@@ -4,6 +4,8 @@
  * session's lock and lend their memory to the library. */
 #include "native.h"
 
+#include <stdatomic.h>
+
 /* The caller's value for one input or output. */
 typedef struct {
     bool given;
@@ -27,6 +29,7 @@ typedef struct {
     PyObject *input_indices, *output_indices; /* dictionaries by name */
     PyObject *output_names;                   /* a list */
     PyThread_type_lock lock;
+    atomic_bool is_cancelled;
     binding pinned;      /* by bind() */
     bool pinned_is_lent; /* the library still has it from the latest call */
 } session_object;
@@ -282,6 +285,7 @@ static PyObject *collect_output(session_object *self, const binding *lent, size_
 /* Returns the outputs that do not go to the caller's memory. */
 static PyObject *run_lent(session_object *self, const binding *lent)
 {
+    self->is_cancelled = false;
     PyThreadState *thread = PyEval_SaveThread();
     rn_status status = rn_session_run(self->handle);
     PyEval_RestoreThread(thread);
@@ -414,9 +418,21 @@ static bool name_ports(session_object *self)
     return ok;
 }
 
-static bool open_session(session_object *self, PyObject *model, PyObject *device,
-                         const rn_options *options)
+static PyObject *session_cancel(PyObject *self, PyObject *Py_UNUSED(unused))
 {
+    ((session_object *)self)->is_cancelled = true;
+    Py_RETURN_NONE;
+}
+
+static int should_stop(void *self)
+{
+    return ((session_object *)self)->is_cancelled || is_interrupted(NULL);
+}
+
+static bool open_session(session_object *self, PyObject *model, PyObject *device,
+                         rn_options *options)
+{
+    (void)rn_options_set_cancel(options, should_stop, self);
     self->model = (model_object *)Py_NewRef(model);
     self->device = (device_object *)Py_NewRef(device);
     self->lock = PyThread_allocate_lock();
@@ -459,13 +475,10 @@ static void session_dealloc(session_object *self)
 }
 
 static PyMethodDef methods[] = {
-    {"run", session_run, METH_VARARGS, NULL},
-    {"bind", session_bind, METH_VARARGS, NULL},
-    {"run_bound", session_run_bound, METH_O, NULL},
-    {"reset", session_reset, METH_NOARGS, NULL},
-    {"plan", session_plan, METH_NOARGS, NULL},
-    {"device", session_device, METH_NOARGS, NULL},
-    {0},
+    {"run", session_run, METH_VARARGS, NULL},       {"bind", session_bind, METH_VARARGS, NULL},
+    {"run_bound", session_run_bound, METH_O, NULL}, {"cancel", session_cancel, METH_NOARGS, NULL},
+    {"reset", session_reset, METH_NOARGS, NULL},    {"plan", session_plan, METH_NOARGS, NULL},
+    {"device", session_device, METH_NOARGS, NULL},  {0},
 };
 
 static PyType_Slot slots[] = {

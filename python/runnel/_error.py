@@ -12,6 +12,7 @@ class Status(enum.IntEnum):
     UNSUPPORTED = 4
     MEMORY = 5
     DEVICE = 6
+    CANCELLED = 7
 
 
 class Error(Exception):
@@ -20,5 +21,8 @@ class Error(Exception):
     __module__ = "runnel"
 
     def __init__(self, message: str, status: int = Status.ARGUMENT) -> None:
-        super().__init__(message)
+        # It may quote a model's names, and a traceback would hand those to a terminal.
+        super().__init__(
+            "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
+        )
         self.status = Status(status)

@@ -11,7 +11,7 @@ from ._error import Error
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-_LOAD_OPTIONS = (b"inputs", b"outputs", b"signature")
+_LOAD_OPTIONS = (b"inputs", b"outputs", b"signature", b"limits")
 
 
 @dataclass(frozen=True)

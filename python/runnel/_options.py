@@ -35,7 +35,7 @@ def _entries(name: str, value: object) -> Iterable[object]:
     if not _IS_LIST.get(name):
         return [",".join(map(str, value)) if isinstance(value, Iterable) else value]
     if isinstance(value, Mapping):
-        return [_keyed_entry(key, item) for key, item in value.items()]
+        return [_keyed_entry(key, str(v) if name == "limits" else v) for key, v in value.items()]
     if isinstance(value, Iterable):
         return value
     raise Error(f"option '{name}' takes a list or a dictionary, not {value!r}")

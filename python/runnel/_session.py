@@ -82,6 +82,10 @@ class Session:
         """
         return self._native.run_bound(_names(outputs))
 
+    def cancel(self) -> None:
+        """From another thread, ends the run that is under way with an Error."""
+        self._native.cancel()
+
     def reset(self) -> None:
         """Returns the model's state, if it has any, to that of a new session."""
         self._native.reset()

@@ -12,8 +12,8 @@ const char *rn_version(void)
 static rn_status load(const char *path, rn_bytes memory, const rn_options *options, rn_model **out)
 {
     options = rn_options_or_defaults(options);
-    rn_load_options chosen = {options->inputs.items, options->outputs.items, options->inputs.count,
-                              options->outputs.count, options->signature};
+    rn_load_options chosen = {options->inputs.items,  options->outputs.items, options->inputs.count,
+                              options->outputs.count, options->signature,     options->limits};
     return rn_model_open(path, memory, rn_formats, rn_format_count, &chosen, out);
 }
 

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "api/frame.h"
+#include "base/machine.h"
+#include "import/model.h"
 
 #define MAX_THREADS 1024
 #define MAX_STREAM_SIZE (1 << 20)
@@ -168,6 +170,12 @@ static rn_status parse_stream_size(rn_options *options, void *field, const char 
     return RN_OK;
 }
 
+static rn_status parse_limit(rn_options *options, void *field, const char *value)
+{
+    (void)options;
+    return rn_limits_parse(field, value) ? RN_OK : RN_ERR_ARGUMENT;
+}
+
 static const option table[] = {
     {{"threads", RN_OPTION_VALUE, "N", "CPU threads; 0, the default, takes every usable core"},
      parse_threads,
@@ -251,6 +259,10 @@ static const option table[] = {
     {{"signature", RN_OPTION_VALUE, "NAME", "the entry point of a TFLite model that has several"},
      parse_text,
      offsetof(rn_options, signature)},
+    {{"limits", RN_OPTION_LIST, "memory|nesting|nodes|trips|unpacked=N[K|M|G]",
+      "change a limit on what a model may ask for; it is fixed at loading"},
+     parse_limit,
+     offsetof(rn_options, limits)},
 };
 
 const rn_option_info *rn_option_at(size_t index)
@@ -292,6 +304,13 @@ rn_status rn_options_set_progress(rn_options *options, rn_progress *progress, vo
     return RN_OK;
 }
 
+rn_status rn_options_set_cancel(rn_options *options, rn_cancel *cancel, void *context)
+{
+    RN_REQUIRE_ARGUMENT(options);
+    options->settings.cancellation = (rn_cancellation){cancel, context};
+    return RN_OK;
+}
+
 void rn_options_free(rn_options *options)
 {
     if (!options)
@@ -300,7 +319,8 @@ void rn_options_free(rn_options *options)
     free(options);
 }
 
-rn_status rn_names_keep(rn_arena *arena, rn_names *names)
+/* Replaces a list with a copy in `arena`. */
+static rn_status keep_names(rn_arena *arena, rn_names *names)
 {
     const char **items = RN_ARENA_NEW(arena, const char *, names->count);
     if (!items)
@@ -310,6 +330,18 @@ rn_status rn_names_keep(rn_arena *arena, rn_names *names)
             return RN_ERR_MEMORY;
     names->items = items;
     return RN_OK;
+}
+
+rn_status rn_options_settings(const rn_options *options, const rn_model *model, rn_arena *arena,
+                              rn_settings *out)
+{
+    *out = options->settings;
+    out->limits = &model->limits;
+    if (out->threads == 0)
+        out->threads = rn_usable_cores();
+    RN_TRY(keep_names(arena, &out->exclude));
+    RN_TRY(keep_names(arena, &out->libraries));
+    return keep_names(arena, &out->on_cpu);
 }
 
 const rn_options *rn_options_or_defaults(const rn_options *options)

@@ -16,6 +16,7 @@ struct rn_options {
     rn_arena arena;
     rn_settings settings; /* 0 threads stands for all usable cores */
     const char *cache_dir, *signature;
+    rn_limits limits;
     rn_names inputs, outputs;
     rn_names state;  /* "OUTPUT=INPUT"; only the model can tell at which '=' to split */
     rn_names images; /* "INPUT=FORMAT" */
@@ -29,8 +30,9 @@ struct rn_options {
     int64_t pulse, lanes, capacity;
 };
 
-/* Replaces a list, which may be the options', with a copy in `arena`. */
-rn_status rn_names_keep(rn_arena *arena, rn_names *names);
+/* The settings for a session or stream of `model`, with their lists copied to `arena`. */
+rn_status rn_options_settings(const rn_options *options, const rn_model *model, rn_arena *arena,
+                              rn_settings *out);
 
 /* `options`, or the defaults if it is NULL. */
 const rn_options *rn_options_or_defaults(const rn_options *options);

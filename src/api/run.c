@@ -3,6 +3,9 @@
 
 #include "api/session.h"
 
+/* Each is compared with every output. With more of them, copying is the quicker way to be safe. */
+#define MOST_INPUTS_IN_PLACE 1024
+
 static rn_memo *memo_of_input(const rn_session *session, size_t index)
 {
     for (size_t i = (size_t)session->model->state_count; i < session->state.count; i++)
@@ -91,6 +94,8 @@ static rn_status choose_device(rn_session *session)
 static bool is_written(const void *context, rn_span span, size_t bytes)
 {
     const rn_session *session = context;
+    if (session->inlet_count > MOST_INPUTS_IN_PLACE)
+        return true;
     const rn_device *device = session->engine.sites[RN_SITE_MAIN].device;
     for (size_t i = 0; i < session->outlet_count; i++) {
         const rn_array *target = &session->targets[i];
@@ -164,6 +169,7 @@ static rn_status submit(rn_session *session)
     if (session->needs_reset)
         return rn_fail(RN_ERR_ARGUMENT, "an earlier run stopped with the state half updated; "
                                         "reset the session first");
+    session->engine.trips = 0;
     RN_TRY(gather_arguments(session));
     if (session->is_choosing)
         RN_TRY(choose_device(session));

@@ -67,7 +67,7 @@ rn_status rn_session_start(rn_session *session, rn_device *device, rn_settings s
                             .context = session,
                             .in_count = model->main.input_count + model->state_count,
                             .out_count = model->main.output_count + model->state_count,
-                            .heirs = session->state.heirs,
+                            .heirs = session->state.count ? session->state.heirs : NULL,
                             .check = check_results};
     for (size_t i = 0; i < session->inlet_count; i++)
         spec.varies |= rn_inlet_has_free_axis(&session->inlets[i]);
@@ -164,12 +164,8 @@ static rn_status set_up(rn_session *session, rn_device *device, const rn_options
         RN_TRY(rn_device_open(NULL, options, &session->requested));
     }
 
-    rn_settings settings = options->settings;
-    RN_TRY(rn_names_keep(&session->arena, &settings.exclude));
-    RN_TRY(rn_names_keep(&session->arena, &settings.on_cpu));
-    RN_TRY(rn_names_keep(&session->arena, &settings.libraries));
-    if (settings.threads == 0)
-        settings.threads = rn_usable_cores();
+    rn_settings settings;
+    RN_TRY(rn_options_settings(options, session->model, &session->arena, &settings));
     session->is_choosing = rn_device_is_auto(session->requested);
     return rn_session_start(
         session, session->is_choosing ? rn_auto_cpu(session->requested) : session->requested,

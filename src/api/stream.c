@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "api/parts.h"
-#include "base/machine.h"
 
 /* ---- The model's inputs ---- */
 
@@ -130,12 +129,8 @@ static rn_status start(rn_stream *stream, const rn_options *options)
 {
     rn_source source;
     RN_TRY(describe_source(stream, options, &source));
-    rn_settings settings = options->settings;
-    RN_TRY(rn_names_keep(&stream->arena, &settings.exclude));
-    RN_TRY(rn_names_keep(&stream->arena, &settings.on_cpu));
-    RN_TRY(rn_names_keep(&stream->arena, &settings.libraries));
-    if (settings.threads == 0)
-        settings.threads = rn_usable_cores();
+    rn_settings settings;
+    RN_TRY(rn_options_settings(options, stream->model, &stream->arena, &settings));
     rn_stream_options own = {rn_max_i64(options->pulse, 1), rn_max_i64(options->lanes, 1),
                              options->capacity, stored_as, &stream->engine};
 

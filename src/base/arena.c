@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/limits.h"
+
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
 #define RED_ZONE 16 /* poisoned bytes after each allocation, so that overruns show */
@@ -31,9 +33,17 @@ static size_t align_up(size_t size, size_t alignment)
 
 static uint8_t *add_block(rn_arena *arena, size_t bytes)
 {
-    struct rn_arena_block *block = calloc(1, sizeof *block + ALIGNMENT + bytes);
-    if (!block)
+    if (rn_limit_check_derived(arena->limits,
+                               arena->is_loading ? RN_LIMIT_UNPACKED : RN_LIMIT_MEMORY,
+                               (double)arena->bytes + (double)bytes,
+                               arena->is_loading ? "the file unpacks to"
+                                                 : "the graph and its constants take") != RN_OK)
         return NULL;
+    struct rn_arena_block *block = calloc(1, sizeof *block + ALIGNMENT + bytes);
+    if (!block) {
+        (void)rn_out_of_memory();
+        return NULL;
+    }
     block->next = arena->blocks;
     arena->blocks = block;
     arena->bytes += bytes;
@@ -65,14 +75,13 @@ static uint8_t *take(rn_arena *arena, size_t bytes)
 void *rn_arena_alloc(rn_arena *arena, size_t count, size_t size)
 {
     size_t bytes;
-    uint8_t *result = NULL;
-    if (!__builtin_mul_overflow(count, size, &bytes) && bytes <= SIZE_MAX / 4)
-        result = take(arena, align_up(bytes, ALIGNMENT) + RED_ZONE);
-    if (!result) {
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) {
         (void)rn_out_of_memory();
         return NULL;
     }
-    ASAN_UNPOISON_MEMORY_REGION(result, bytes);
+    uint8_t *result = take(arena, align_up(bytes, ALIGNMENT) + RED_ZONE);
+    if (result)
+        ASAN_UNPOISON_MEMORY_REGION(result, bytes);
     return result;
 }
 

@@ -8,11 +8,13 @@
 typedef struct {
     struct rn_arena_block *blocks;
     uint8_t *next, *end;
-    size_t bytes; /* taken from the system so far */
+    size_t bytes;                   /* taken from the system so far */
+    const struct rn_limits *limits; /* NULL, or those of the model that decides how much is taken */
+    bool is_loading;                /* the limit is that on unpacked size, not that on memory */
 } rn_arena;
 
 /* Results are zeroed and aligned to 16 bytes; a size of 0 gives a valid pointer. On failure or
- * overflow each records "out of memory" and returns NULL. */
+ * overflow each records why and returns NULL. */
 void *rn_arena_alloc(rn_arena *arena, size_t count, size_t size);
 void *rn_arena_copy(rn_arena *arena, const void *data, size_t size);
 char *rn_arena_string(rn_arena *arena, const void *text, size_t length); /* adds a NUL */

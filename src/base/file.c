@@ -69,6 +69,16 @@ bool rn_file_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+rn_status rn_file_resolve(rn_arena *arena, const char *path, char **out)
+{
+    char *real = realpath(path, NULL);
+    if (!real)
+        return fail_with_errno("open", path);
+    *out = rn_arena_string(arena, real, strlen(real));
+    free(real);
+    return *out ? RN_OK : RN_ERR_MEMORY;
+}
+
 void rn_file_release_pages(rn_bytes part)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);

@@ -11,6 +11,9 @@ void rn_file_unmap(rn_bytes mapping);
 
 bool rn_file_exists(const char *path);
 
+/* The absolute path of an existing file or folder, with every symbolic link followed. */
+rn_status rn_file_resolve(rn_arena *arena, const char *path, char **out);
+
 /* Lets the system drop the pages that lie wholly within `part` of a mapping; they are read from the
  * file again if touched. */
 void rn_file_release_pages(rn_bytes part);

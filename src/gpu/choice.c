@@ -57,8 +57,7 @@ static rn_status time_rehearsal(rehearsal *r, double *seconds)
         if (task && !rn_gpu_takes_stand_ins(r->steps[i]))
             return RN_ERR_UNSUPPORTED;
         if (task)
-            RN_TRY(rn_programs_build(r->queue->gpu, &(rn_program *){task->program}, 1, NULL,
-                                     &compiled));
+            RN_TRY(rn_programs_build(r->queue, &(rn_program *){task->program}, 1, NULL, &compiled));
     }
     RN_TRY(rn_stand_in_new(r->queue, bytes, RN_FILL_SMALL, &r->buffer));
     return rn_time_work(r->queue, rehearse, r, seconds);

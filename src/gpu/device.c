@@ -57,6 +57,7 @@ static rn_status queue_new(rn_device *device, const rn_settings *settings, rn_qu
     RN_TRY(gpu->driver->queue_new(gpu, &queue));
     queue->gpu = gpu;
     queue->tuning = settings->tuning;
+    queue->cancellation = settings->cancellation;
     *out = (rn_queue *)queue;
     return RN_OK;
 }
@@ -154,8 +155,7 @@ static rn_status prepare(rn_queue *handle, rn_step *const *steps, size_t count, 
         if (task)
             programs[program_count++] = task->program;
     }
-    rn_status status =
-        rn_programs_build(queue->gpu, programs, program_count, &queue->tuning, compiled);
+    rn_status status = rn_programs_build(queue, programs, program_count, &queue->tuning, compiled);
     free(programs);
     return status == RN_OK ? rn_tune(queue, steps, count, compiled) : status;
 }

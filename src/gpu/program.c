@@ -71,6 +71,7 @@ void rn_programs_free(rn_gpu *gpu)
 
 typedef struct {
     rn_gpu *gpu;
+    const rn_cancellation *cancellation;
     rn_program **programs;
     size_t count;
     atomic_size_t done, compiled;
@@ -171,6 +172,11 @@ static rn_status make_fitting_kernel(build_job *job, int thread, rn_program *pro
 static void build_task(void *context, size_t index, int thread)
 {
     build_job *job = context;
+    if (thread == 0 && rn_poll(job->cancellation) != RN_OK &&
+        !atomic_exchange(&job->failed, true)) {
+        job->status = RN_ERR_CANCELLED;
+        snprintf(job->message, sizeof job->message, "%s", rn_last_error());
+    }
     rn_program *program = job->programs[index];
     rn_mutex_lock(&program->lock);
     if (!program->built && !job->failed) {
@@ -202,17 +208,18 @@ static size_t select_unbuilt(rn_program **programs, size_t count)
     return selected;
 }
 
-rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count,
+rn_status rn_programs_build(const rn_gpu_queue *queue, rn_program **programs, size_t count,
                             const rn_tuning *watcher, size_t *compiled)
 {
     count = select_unbuilt(programs, count);
     if (count == 0)
         return RN_OK;
 
+    rn_gpu *gpu = queue->gpu;
     rn_pool *pool;
     int threads = gpu->serial_compiler ? 1 : rn_usable_cores();
     RN_TRY(rn_pool_new((int)rn_min_i64(threads, (int64_t)count), &pool));
-    build_job job = {gpu, programs, count, .watcher = watcher};
+    build_job job = {gpu, &queue->cancellation, programs, count, .watcher = watcher};
     rn_pool_run(pool, count, build_task, &job);
     rn_pool_free(pool);
 

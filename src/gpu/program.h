@@ -23,8 +23,9 @@ rn_status rn_program_find(rn_gpu *gpu, const rn_recipe *recipe, rn_program **out
 
 /* Builds, in parallel, those that are not built yet; a program may be listed many times. Reorders
  * `programs`, and adds to *compiled how many of them the disk cache lacked. Compiling is
- * reported to `watcher`, which may be NULL. */
-rn_status rn_programs_build(rn_gpu *gpu, rn_program **programs, size_t count,
+ * reported to `watcher`, which may be NULL. Once the queue's run is cancelled, no further one is
+ * begun. */
+rn_status rn_programs_build(const rn_gpu_queue *queue, rn_program **programs, size_t count,
                             const rn_tuning *watcher, size_t *compiled);
 
 static inline void rn_report_progress(const rn_tuning *watcher, const char *activity, size_t done,

@@ -149,13 +149,13 @@ static rn_status run_stretch(const void *context)
 
 /* ---- Choosing ---- */
 
-static rn_status build_rivals(rn_gpu *gpu, const rn_gpu_task *task, size_t *compiled)
+static rn_status build_rivals(const rn_gpu_queue *queue, const rn_gpu_task *task, size_t *compiled)
 {
     rn_program *programs[MAX_RIVALS];
     size_t count = 0;
     for (; task && count < MAX_RIVALS; task = task->rival)
         programs[count++] = task->program;
-    return rn_programs_build(gpu, programs, count, NULL, compiled);
+    return rn_programs_build(queue, programs, count, NULL, compiled);
 }
 
 /* Settles the step at `centre`, and all with the same rivals. */
@@ -163,7 +163,7 @@ static rn_status hold_contest(const tuner *t, size_t centre, size_t *compiled)
 {
     rn_gpu *gpu = t->queue->gpu;
     const rn_gpu_task *task = contested(t->steps[centre]);
-    RN_TRY(build_rivals(gpu, task, compiled));
+    RN_TRY(build_rivals(t->queue, task, compiled));
     rn_hash key = contest_key(gpu, task);
     uint8_t winner = 0;
     double best = 0;
@@ -205,7 +205,9 @@ static rn_status hold_contests(tuner *t, size_t *compiled)
          left = count_contested(t, &next)) {
         rn_report_progress(&queue->tuning, "tuning steps", total - left, total);
         double start = rn_now();
-        status = t->buffers[WEIGHTS] ? RN_OK : make_memory(t);
+        status = rn_poll(&queue->cancellation);
+        if (status == RN_OK && !t->buffers[WEIGHTS])
+            status = make_memory(t);
         if (status == RN_OK)
             status = hold_contest(t, next, compiled);
         queue->seconds_tuned += rn_now() - start;

@@ -7,6 +7,9 @@
 
 #include "graph/fold.h"
 
+/* What one of a model's nodes may become, on average. A single one may unroll a whole sequence. */
+#define TENSORS_PER_NODE 8
+
 rn_status rn_build(rn_builder *b, void (*body)(rn_builder *b, void *context), void *context)
 {
     jmp_buf trap, *outer = b->trap;
@@ -43,14 +46,15 @@ void rn_check(rn_builder *b, rn_status status)
 static void *check_memory(rn_builder *b, void *memory)
 {
     if (!memory)
-        rn_reraise(b, rn_out_of_memory());
+        rn_reraise(b, RN_ERR_MEMORY);
     return memory;
 }
 
 void *rn_new(rn_builder *b, int64_t count, size_t size)
 {
-    bool fits = count >= 0 && (uint64_t)count <= SIZE_MAX / 2;
-    return check_memory(b, fits ? rn_arena_alloc(&b->graph->arena, (size_t)count, size) : NULL);
+    if (count < 0 || (uint64_t)count > SIZE_MAX / 2)
+        rn_reraise(b, rn_out_of_memory());
+    return check_memory(b, rn_arena_alloc(&b->graph->arena, (size_t)count, size));
 }
 
 void *rn_grow(rn_builder *b, void *items, size_t count, size_t size)
@@ -136,6 +140,9 @@ rn_value *rn_new_value(rn_builder *b, rn_type type, rn_shape shape)
                   rn_shape_text(&shape).text);
     if (b->graph->value_count == INT_MAX)
         rn_refuse(b, "too many tensors");
+    rn_check(b, rn_limit_check(b->graph->arena.limits, RN_LIMIT_NODES,
+                               (double)b->graph->value_count / TENSORS_PER_NODE,
+                               "the model's operators unfold to the likes of"));
 
     rn_value *value = RN_NEW(b, rn_value, 1);
     value->type = type;

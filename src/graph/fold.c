@@ -22,6 +22,7 @@ typedef struct {
     rn_arena scratch;
     rn_table items; /* by the address of the value */
     item *first, *last;
+    const rn_limits *limits;
 } evaluation;
 
 static item *item_of(const evaluation *e, const rn_value *value)
@@ -165,9 +166,22 @@ static rn_status evaluate(evaluation *e, item *target)
     return adopt(target, target->viewed->data);
 }
 
+static rn_status check_size(const evaluation *e)
+{
+    double bytes = 0;
+    for (const item *each = e->first; each; each = each->next) {
+        const rn_node *node = each->value->producer;
+        if (!each->value->data && !node->op->is_view)
+            bytes += (double)rn_byte_size(each->value) +
+                     (node->op->scratch_bytes ? (double)node->op->scratch_bytes(node) : 0);
+    }
+    return rn_limit_check_derived(e->limits, RN_LIMIT_MEMORY, bytes, "computing a constant takes");
+}
+
 static rn_status fold(evaluation *e, const rn_value *value, rn_folded *out)
 {
     RN_TRY(list_items(e, value));
+    RN_TRY(check_size(e));
     for (item *each = e->first; each; each = each->next)
         RN_TRY(evaluate(e, each));
 
@@ -182,12 +196,17 @@ static rn_status fold(evaluation *e, const rn_value *value, rn_folded *out)
 
 rn_status rn_fold(const rn_value *value, rn_folded *out)
 {
+    return rn_fold_within(NULL, value, out);
+}
+
+rn_status rn_fold_within(const rn_limits *limits, const rn_value *value, rn_folded *out)
+{
     *out = (rn_folded){0};
     if (value->data && is_aligned(value->data, value->type)) {
         out->data = value->data;
         return RN_OK;
     }
-    evaluation e = {0};
+    evaluation e = {.limits = limits};
     rn_status status = fold(&e, value, out);
     end_evaluation(&e);
     return status;
@@ -206,7 +225,7 @@ rn_status rn_fold_keep(rn_graph *graph, rn_value *value, const void **data)
         return RN_OK;
     rn_folded folded = {.data = value->data}; /* stored data only needs the copy below */
     if (!value->data)
-        RN_TRY(rn_fold(value, &folded));
+        RN_TRY(rn_fold_within(graph->arena.limits, value, &folded));
 
     *data = rn_arena_copy(&graph->arena, folded.data, (size_t)rn_byte_size(value));
     rn_folded_free(&folded);

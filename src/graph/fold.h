@@ -14,6 +14,10 @@ typedef struct {
 } rn_folded;
 
 rn_status rn_fold(const rn_value *value, rn_folded *out);
+
+/* The same, unless all that it computes on the way would pass the limit on memory. */
+rn_status rn_fold_within(const rn_limits *limits, const rn_value *value, rn_folded *out);
+
 void rn_folded_free(rn_folded *folded); /* accepts a zeroed one */
 
 /* Lets the system drop the mapped pages that a constant was folded from. */

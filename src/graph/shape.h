@@ -4,7 +4,10 @@
 
 #include "base/common.h"
 
+/* Shapes are held by value, so this is the one limit that only a build can change. */
+#ifndef RN_MAX_RANK
 #define RN_MAX_RANK 12
+#endif
 
 /* No tensor has more elements, not even with its empty axes left out. Sums of a few extents, and
  * sizes in bytes, therefore cannot overflow 64 bits. */

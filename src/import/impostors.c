@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#define LFS_START "version https://git-lfs"
+
 const char rn_saved_model_verdict[] =
     "a TensorFlow SavedModel; freeze it with convert_variables_to_constants_v2, or convert it with "
     "tf.lite.TFLiteConverter.from_saved_model";
@@ -20,7 +22,7 @@ typedef struct {
 } sign;
 
 static const sign starts[] = {
-    {"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"},
+    {LFS_START, "a Git LFS pointer, not the model itself; run `git lfs pull`"},
     {"<!DOCTYPE", html},
     {"<!doctype", html},
     {"<html", html},
@@ -41,6 +43,11 @@ static bool has_at(rn_bytes file, size_t offset, const char *text)
 {
     size_t length = strlen(text);
     return offset + length <= file.size && memcmp(file.data + offset, text, length) == 0;
+}
+
+bool rn_is_lfs_pointer(rn_bytes file)
+{
+    return has_at(file, 0, LFS_START);
 }
 
 static const char *zip_verdict(rn_bytes file)

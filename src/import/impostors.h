@@ -11,4 +11,7 @@ const char *rn_impostor_verdict(rn_bytes file);
 #define RN_SAVED_MODEL_FILE "saved_model.pb"
 extern const char rn_saved_model_verdict[];
 
+/* The one verdict that is safe on a file of raw weights too. */
+bool rn_is_lfs_pointer(rn_bytes file);
+
 #endif

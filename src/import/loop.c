@@ -8,8 +8,8 @@
 /* Up to here, unrolling wins: trips fuse and fold, and the device never waits for the host. */
 #define SHORT_LOOP_TRIPS 16
 
-/* For loops that can only be unrolled. */
-#define MAX_UNROLLED_TRIPS 100000
+/* Short loops within each other multiply. */
+#define MOST_COPIES 64
 
 static int result_count(const rn_loop *loop)
 {
@@ -58,7 +58,8 @@ static void collect_nothing(rn_lowering *lowering, const rn_loop *loop, rn_value
 
     probe p = {loop, RN_NEW(b, rn_value *, 1 + result_count(loop))};
     rn_status status = rn_build(&trial.b, make_first_trip, &p);
-    if (status == RN_ERR_MEMORY)
+    lowering->nodes_lowered = trial.nodes_lowered;
+    if (status == RN_ERR_MEMORY || status == RN_ERR_CANCELLED)
         rn_reraise(b, status);
     for (int i = 0; i < loop->collected_count; i++) {
         const rn_value *one = status == RN_OK ? p.out[1 + loop->carried_count + i] : NULL;
@@ -94,14 +95,16 @@ static bool unroll(rn_lowering *lowering, const rn_loop *loop, rn_value **out)
     /* In the arena, not on the stack: a raise leaves them linked until rn_lower_graph unlinks. */
     rn_hold *current = RN_NEW(b, rn_hold, 1), *history = RN_NEW(b, rn_hold, 1);
     *current = (rn_hold){.values = in, .count = in_count, .outer = lowering->holds};
-    history->outer = current;
+    *history = (rn_hold){.only_grows = true, .outer = current};
     lowering->holds = history;
 
     int64_t limit = loop->limit ? rn_read_int(b, loop->limit) : INT64_MAX;
+    int64_t copies = lowering->copies;
+    if (limit > 0 && limit <= SHORT_LOOP_TRIPS)
+        lowering->copies = rn_min_i64(copies * limit, MOST_COPIES);
     int trips = 0;
     for (rn_value *go = loop->enter; trips < limit && (!go || rn_read_int(b, go)); trips++) {
-        if (trips == MAX_UNROLLED_TRIPS)
-            rn_refuse(b, "a loop over sequences or variables makes more than %d trips", trips);
+        rn_lowering_count(lowering);
         make_trip(b, loop, rn_scalar_int(b, RN_I64, trips), in, results);
         go = results[0];
         memcpy(in, results + 1, (size_t)loop->carried_count * sizeof(rn_value *));
@@ -112,6 +115,7 @@ static bool unroll(rn_lowering *lowering, const rn_loop *loop, rn_value **out)
         }
     }
     lowering->holds = current->outer;
+    lowering->copies = copies;
 
     memcpy(out, in, (size_t)loop->carried_count * sizeof(rn_value *));
     if (trips > 0)
@@ -172,7 +176,10 @@ static bool should_unroll(rn_builder *b, const rn_loop *loop)
     for (int i = 0; i < loop->carried_count + loop->invariant_count; i++)
         if (!is_tensor(loop->in[i]))
             return true;
-    return loop->limit && loop->limit->constant && rn_read_int(b, loop->limit) <= SHORT_LOOP_TRIPS;
+    const rn_lowering *lowering = rn_lowering_of(b);
+    int64_t short_trips =
+        rn_min_i64(SHORT_LOOP_TRIPS, MOST_COPIES / (lowering->repeat ? lowering->copies : 1));
+    return loop->limit && loop->limit->constant && rn_read_int(b, loop->limit) <= short_trips;
 }
 
 void rn_lower_loop(rn_builder *b, const rn_loop *loop, rn_value **out)

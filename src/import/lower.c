@@ -4,10 +4,23 @@
 
 #include "import/order.h"
 
+#define NODES_BETWEEN_POLLS 16
+
 void rn_lowering_start(rn_lowering *lowering)
 {
+    lowering->b.graph->arena.limits = &lowering->model->limits;
+    lowering->copies = 1;
     lowering->bindings = RN_NEW(&lowering->b, rn_value *, lowering->model->value_count);
     lowering->state = RN_NEW(&lowering->b, rn_value *, lowering->model->state_count);
+}
+
+void rn_lowering_count(rn_lowering *lowering)
+{
+    rn_builder *b = &lowering->b;
+    if (++lowering->nodes_lowered % NODES_BETWEEN_POLLS == 0)
+        rn_check(b, rn_poll(&lowering->cancellation));
+    rn_check(b, rn_limit_check(&lowering->model->limits, RN_LIMIT_NODES,
+                               (double)lowering->nodes_lowered, "the model's loops unroll to"));
 }
 
 const rn_model *rn_lowered_model(rn_builder *b)
@@ -67,6 +80,7 @@ static void lower_node(rn_lowering *lowering, const rn_source_node *node)
     if (node->problem)
         rn_refuse(b, "%s", node->problem);
     b->name = node->name;
+    rn_lowering_count(lowering);
 
     rn_value *usual_in[RN_LOWER_SLOTS] = {0}, *usual_out[RN_LOWER_SLOTS] = {0};
     rn_value **in = slots_for(b, node->input_count, usual_in);
@@ -105,8 +119,7 @@ void rn_lower_graph(rn_builder *b, const rn_source_graph *graph, rn_value *const
                     rn_value **out)
 {
     rn_lowering *lowering = rn_lowering_of(b);
-    if (lowering->depth > RN_MAX_NESTING)
-        rn_refuse(b, "subgraphs nest more than %d deep", RN_MAX_NESTING);
+    rn_check(b, rn_model_check_nesting(lowering->model, lowering->depth));
     for (int i = 0; i < graph->input_count; i++)
         if (graph->inputs[i] != RN_ABSENT)
             lowering->bindings[graph->inputs[i]] = in[i];
@@ -165,10 +178,66 @@ static void visit_values(const live_search *search, rn_value *const *values, int
     }
 }
 
-static void visit_binding(void *context, int number)
+struct rn_last_read {
+    const rn_source_graph *owner;
+    int position; /* of the owner's last node that reads the value; past them all for an output */
+};
+
+typedef struct {
+    struct rn_last_read *all, now;
+} read_search;
+
+static void note_read(void *context, int number)
 {
-    const live_search *search = context;
-    visit_values(search, &search->lowering->bindings[number], 1);
+    const read_search *search = context;
+    if (search->all[number].owner == search->now.owner)
+        search->all[number] = search->now;
+}
+
+static void note_values(const read_search *search, const int *numbers, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (numbers[i] != RN_ABSENT)
+            search->all[numbers[i]] = (struct rn_last_read){search->now.owner, -1};
+}
+
+static void find_last_reads(rn_lowering *lowering, const rn_source_graph *graph)
+{
+    if (!lowering->last_reads)
+        lowering->last_reads =
+            RN_NEW(&lowering->b, struct rn_last_read, lowering->model->value_count);
+    read_search search = {lowering->last_reads, {graph}};
+    note_values(&search, graph->inputs, graph->input_count);
+    for (; search.now.position < graph->node_count; search.now.position++) {
+        const rn_source_node *node = &graph->nodes[search.now.position];
+        rn_source_reads(node, note_read, &search);
+        note_values(&search, node->outputs, node->output_count);
+    }
+    for (int i = 0; i < graph->output_count; i++)
+        note_read(&search, graph->outputs[i]);
+}
+
+static void visit_bindings(const live_search *search, const int *numbers, int count, int position)
+{
+    for (int i = 0; i < count; i++)
+        if (numbers[i] != RN_ABSENT &&
+            search->lowering->last_reads[numbers[i]].position >= position)
+            visit_values(search, &search->lowering->bindings[numbers[i]], 1);
+}
+
+/* The graph's inputs count as the results of a node before the first. */
+static void visit_graph(const live_search *search, rn_hold *hold)
+{
+    const rn_source_graph *graph = hold->graph;
+    if (hold->visited == 0) {
+        find_last_reads(search->lowering, graph);
+        visit_bindings(search, graph->inputs, graph->input_count, hold->position);
+        hold->visited++;
+    }
+    for (; hold->visited <= hold->position; hold->visited++) {
+        const rn_source_node *node = &graph->nodes[hold->visited - 1];
+        visit_bindings(search, node->outputs, node->output_count, hold->position);
+    }
 }
 
 void rn_lowering_live(rn_lowering *lowering, void (*visit)(void *context, rn_value *value),
@@ -176,13 +245,12 @@ void rn_lowering_live(rn_lowering *lowering, void (*visit)(void *context, rn_val
 {
     live_search search = {lowering, visit, context};
     visit_values(&search, lowering->state, lowering->model->state_count);
-    for (const rn_hold *hold = lowering->holds; hold; hold = hold->outer) {
-        visit_values(&search, hold->values, hold->count);
-        if (!hold->graph)
-            continue;
-        for (int i = hold->position; i < hold->graph->node_count; i++)
-            rn_source_reads(&hold->graph->nodes[i], visit_binding, &search);
-        for (int i = 0; i < hold->graph->output_count; i++)
-            visit_binding(&search, hold->graph->outputs[i]);
+    for (rn_hold *hold = lowering->holds; hold; hold = hold->outer) {
+        if (hold->graph)
+            visit_graph(&search, hold);
+        else if (hold->count > 0)
+            visit_values(&search, hold->values + hold->visited, hold->count - hold->visited);
+        if (hold->only_grows)
+            hold->visited = hold->count;
     }
 }

@@ -22,6 +22,8 @@ typedef struct rn_hold {
     const rn_source_graph *graph; /* what its nodes from `position` on and its outputs read, */
     int position;
     rn_value **values; /* or else these, which may be NULL */
+    bool only_grows;   /* `values` is appended to, and never changed */
+    int visited;       /* nodes or values, by rn_lowering_live */
     int count;
     struct rn_hold *outer;
 } rn_hold;
@@ -30,11 +32,15 @@ struct rn_lowering {
     rn_builder b; /* first, so that a builder leads back here */
     const rn_model *model;
     rn_repeater *repeat; /* NULL if nothing can be run */
+    rn_cancellation cancellation;
 
     rn_value **bindings; /* by source value */
     rn_value **state;    /* by slot */
     rn_hold *holds;
+    struct rn_last_read *last_reads; /* by source value; rn_lowering_live's own */
     int depth;
+    int64_t nodes_lowered;
+    int64_t copies; /* of what is being lowered, that the short loops around it unroll */
 };
 
 static inline rn_lowering *rn_lowering_of(rn_builder *b)
@@ -45,8 +51,12 @@ static inline rn_lowering *rn_lowering_of(rn_builder *b)
 /* Call first, under rn_build, with the first group of fields set. */
 void rn_lowering_start(rn_lowering *lowering);
 
-/* Visits the tensors that the rest of the walk is expected to read, some perhaps twice. It is only
- * a hint: one that is missed is computed again. The order is the same in every walk. */
+/* Counts a node or an unrolled trip. Raises past the limit, or if the run is cancelled. */
+void rn_lowering_count(rn_lowering *lowering);
+
+/* Visits the tensors that the rest of the walk is expected to read, some perhaps twice, and
+ * leaves out most of those that an earlier call has visited. It is only a hint: one that is missed
+ * is computed again. The order is the same in every walk. */
 void rn_lowering_live(rn_lowering *lowering, void (*visit)(void *context, rn_value *value),
                       void *context);
 

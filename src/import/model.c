@@ -9,6 +9,22 @@
 #include "import/impostors.h"
 #include "import/order.h"
 
+rn_arena rn_model_scratch(const rn_model *model)
+{
+    return (rn_arena){.limits = &model->limits, .is_loading = true};
+}
+
+rn_status rn_model_check_nodes(const rn_model *model, double count)
+{
+    return rn_limit_check(&model->limits, RN_LIMIT_NODES, count, "the model has");
+}
+
+rn_status rn_model_check_nesting(const rn_model *model, int depth)
+{
+    return rn_limit_check(&model->limits, RN_LIMIT_NESTING, depth,
+                          "subgraphs, functions or fragments nest");
+}
+
 rn_status rn_model_add_metadata(rn_model *model, const char *key, rn_bytes value)
 {
     rn_metadata entry = {rn_arena_string(&model->arena, key, strlen(key)),
@@ -31,6 +47,7 @@ static rn_status map_file(rn_model *model, const char *path, rn_bytes *out)
     model->mappings = all;
     RN_TRY(rn_file_map(path, out));
     all[model->mapping_count++] = *out;
+    model->limits.allowance += RN_ALLOWANCE_PER_BYTE * (int64_t)out->size;
     return RN_OK;
 }
 
@@ -46,6 +63,37 @@ static bool leaves_folder(const char *name)
     }
 }
 
+/* Up to and including the last slash. */
+static int folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+/* Links are followed. They may lead into the folder that holds the model's name, or into the one
+ * that holds its bytes: in a Hugging Face cache, both model and data link to a folder of blobs. */
+static rn_status resolve_sibling(const rn_model *model, const char *name, rn_arena *scratch,
+                                 char **path)
+{
+    int length = folder_length(model->path);
+    char *named = rn_arena_printf(scratch, "%.*s%s", length, model->path, name);
+    char *folder = rn_arena_printf(scratch, "%.*s.", length, model->path), *itself;
+    if (!named || !folder)
+        return RN_ERR_MEMORY;
+    RN_TRY(rn_file_resolve(scratch, named, path));
+    RN_TRY(rn_file_resolve(scratch, folder, &folder));
+    RN_TRY(rn_file_resolve(scratch, model->path, &itself));
+
+    size_t end = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    bool is_within = strncmp(*path, folder, end) == 0 && (*path)[end] == '/';
+    bool is_beside = folder_length(*path) == folder_length(itself) &&
+                     strncmp(*path, itself, (size_t)folder_length(itself)) == 0;
+    if (!is_within && !is_beside)
+        return rn_fail(RN_ERR_MODEL, "the data file '%s' is a link out of the model's folder",
+                       name);
+    return RN_OK;
+}
+
 rn_status rn_model_map_sibling(rn_model *model, const char *name, rn_bytes *out)
 {
     if (!model->path)
@@ -55,10 +103,15 @@ rn_status rn_model_map_sibling(rn_model *model, const char *name, rn_bytes *out)
                        name);
     if (leaves_folder(name))
         return rn_fail(RN_ERR_MODEL, "the data file '%s' lies outside the model's folder", name);
-    const char *slash = strrchr(model->path, '/');
-    int folder_length = slash ? (int)(slash + 1 - model->path) : 0;
-    const char *path = rn_arena_printf(&model->arena, "%.*s%s", folder_length, model->path, name);
-    return path ? map_file(model, path, out) : RN_ERR_MEMORY;
+    rn_arena scratch = {0};
+    char *path;
+    rn_status status = resolve_sibling(model, name, &scratch, &path);
+    if (status == RN_OK)
+        status = map_file(model, path, out);
+    rn_arena_free(&scratch);
+    if (status == RN_OK && rn_is_lfs_pointer(*out))
+        return rn_fail(RN_ERR_MODEL, "the data file '%s' is %s", name, rn_impostor_verdict(*out));
+    return status;
 }
 
 /* ---- The list of operators ---- */
@@ -200,6 +253,7 @@ static rn_status read_source(rn_model *model, const char *path, const rn_format 
                              size_t format_count, rn_bytes *file)
 {
     if (!path) {
+        model->limits.allowance = RN_ALLOWANCE_PER_BYTE * (int64_t)file->size;
         file->data = rn_arena_copy(&model->arena, file->data, file->size);
         return file->data ? RN_OK : RN_ERR_MEMORY;
     }
@@ -222,6 +276,9 @@ rn_status rn_model_open(const char *path, rn_bytes memory, const rn_format *cons
         return rn_out_of_memory();
     atomic_init(&model->references, 1);
     model->serial = atomic_fetch_add(&serials, 1);
+    model->limits = options->limits;
+    rn_limits_fill_defaults(&model->limits);
+    model->arena = rn_model_scratch(model);
 
     rn_status status = read_source(model, path, formats, format_count, &memory);
     if (status == RN_OK) {

@@ -77,6 +77,7 @@ struct rn_source_graph {
     int *captures; /* values of enclosing graphs, other than stored ones, that it reads */
     int capture_count;
     bool has_effects;
+    double expanded_count; /* its nodes, and those of a subgraph each time that one is named */
     int visit;
 };
 
@@ -85,6 +86,7 @@ typedef struct {
     const char *const *inputs, *const *outputs; /* cut the model at these tensors */
     size_t input_count, output_count;
     const char *signature; /* the entry point, in formats that have several; NULL for the first */
+    rn_limits limits;
 } rn_load_options;
 
 typedef struct {
@@ -117,6 +119,7 @@ struct rn_model {
     rn_arena arena;
     const rn_format *format;
     const char *path; /* NULL if loaded from memory */
+    rn_limits limits;
 
     rn_source_value *values;
     int value_count;
@@ -139,13 +142,20 @@ struct rn_model {
 
 /* ---- For parsers ---- */
 
+/* An empty arena that, like the model's own, keeps to the limit on unpacked size. */
+rn_arena rn_model_scratch(const rn_model *model);
+
+/* These fail past the model's limits. Ask before making what is counted. */
+rn_status rn_model_check_nodes(const rn_model *model, double count);
+rn_status rn_model_check_nesting(const rn_model *model, int depth);
+
 /* Copies both. Formats give embedded facts under common keys: "labels" (a line each), and
  * "input_mean" and "input_std" (numbers with commas between). */
 rn_status rn_model_add_metadata(rn_model *model, const char *key, rn_bytes value);
 
-/* Maps a file that lies beside the model, for as long as the model lives. Refuses absolute names
- * and those with a ".." part. Each call maps anew, so the parser remembers what it has asked for.
- */
+/* Maps a file that lies beside the model, for as long as the model lives. Refuses a name or a link
+ * that leads out of the model's folder. Each call maps anew, so the parser remembers what it has
+ * asked for. */
 rn_status rn_model_map_sibling(rn_model *model, const char *name, rn_bytes *out);
 
 /* ---- For the layers above ---- */

@@ -1,6 +1,7 @@
 /* order.c: cuts, prunes and sorts a model's graphs. */
 #include "import/order.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { UNSEEN, OPEN, INDEXED, ORDERED }; /* a graph's `visit` */
@@ -51,8 +52,7 @@ static rn_status index_graph(ordering *o, rn_source_graph *graph, int depth)
         return RN_OK;
     if (graph->visit == OPEN)
         return rn_fail(RN_ERR_UNSUPPORTED, "a subgraph or function calls itself");
-    if (depth > RN_MAX_NESTING)
-        return rn_fail(RN_ERR_UNSUPPORTED, "subgraphs nest more than %d deep", RN_MAX_NESTING);
+    RN_TRY(rn_model_check_nesting(o->model, depth));
 
     graph->visit = OPEN;
     for (int i = 0; i < graph->input_count; i++)
@@ -175,6 +175,22 @@ static rn_status place_needed(sorting *s, rn_source_node *sorted, int *count)
     return s->status;
 }
 
+/* Subgraphs that call each other twice describe any number of nodes in a few bytes. Of a
+ * node's several subgraphs, only one need ever run. */
+static rn_status count_expanded(const rn_model *model, rn_source_graph *graph)
+{
+    graph->expanded_count = graph->node_count;
+    for (int i = 0; i < graph->node_count; i++) {
+        const rn_source_node *node = &graph->nodes[i];
+        double largest = 0;
+        for (int k = 0; k < node->attr_count; k++)
+            if (node->attrs[k].kind == RN_ATTR_GRAPH)
+                largest = fmax(largest, node->attrs[k].graph->expanded_count);
+        graph->expanded_count += largest;
+    }
+    return rn_model_check_nodes(model, graph->expanded_count);
+}
+
 static rn_status order_graph(ordering *o, rn_source_graph *graph)
 {
     if (graph->visit == ORDERED)
@@ -202,7 +218,7 @@ static rn_status order_graph(ordering *o, rn_source_graph *graph)
     for (int i = 0; i < count; i++)
         graph->nodes[i] = sorted[i];
     graph->node_count = count;
-    return RN_OK;
+    return count_expanded(o->model, graph);
 }
 
 /* ---- The caller's cuts ---- */
@@ -281,9 +297,10 @@ static rn_status order_model(ordering *o, const rn_load_options *options)
 
     /* The file's own inputs follow the caller's, where they are still needed. */
     if (options->input_count > 0 || model->drops_unread_inputs) {
-        int count = (int)options->input_count;
+        int chosen = (int)options->input_count, count = chosen;
         for (int i = 0; i < main->input_count; i++)
-            if (model->values[main->inputs[i]].is_read && !contains(inputs, count, main->inputs[i]))
+            if (model->values[main->inputs[i]].is_read &&
+                !contains(inputs, chosen, main->inputs[i]))
                 inputs[count++] = main->inputs[i];
         main->inputs = inputs;
         main->input_count = count;

@@ -4,11 +4,9 @@
 
 #include "import/model.h"
 
-/* Subgraphs nest at most this deep, which bounds the stack that lowering needs. */
-#define RN_MAX_NESTING 64
-
 /* Applies the caller's cuts; then, in every graph, drops the nodes that are not needed, sorts the
- * rest by dependency and finds the captures. Refuses cycles, and values with two producers. */
+ * rest by dependency and finds the captures. Refuses cycles, values with two producers, and
+ * graphs past the limits on nesting and nodes. */
 rn_status rn_model_order(rn_model *model, const rn_load_options *options);
 
 /* Calls visit for each value that a node reads, itself or through its subgraphs. */

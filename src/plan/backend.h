@@ -49,6 +49,8 @@ typedef struct {
     rn_names on_cpu;    /* nodes to keep off the GPU */
     rn_names libraries; /* of vendors, to use where they are present */
     rn_tuning tuning;
+    rn_cancellation cancellation;
+    const rn_limits *limits; /* the model's; may be NULL */
 } rn_settings;
 
 /* Devices are shared by threads, so every function may be called from several at once, though only

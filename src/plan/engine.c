@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* About a millisecond of one core. */
+#define WORK_BETWEEN_POLLS 1e7
+
 bool rn_names_contain(const rn_names *names, const char *name)
 {
     for (size_t i = 0; i < names->count; i++)
@@ -15,6 +18,7 @@ bool rn_names_contain(const rn_names *names, const char *name)
 static rn_status start_site(rn_site *site, rn_device *device, const rn_settings *settings)
 {
     site->device = device;
+    site->limits = settings->limits;
     return device->backend->queue_new(device, settings, &site->queue);
 }
 
@@ -38,10 +42,25 @@ void rn_engine_stop(rn_engine *engine)
     *engine = (rn_engine){0};
 }
 
+rn_status rn_engine_poll(rn_engine *engine, double work)
+{
+    if ((engine->unpolled_work += work) < WORK_BETWEEN_POLLS)
+        return RN_OK;
+    engine->unpolled_work = 0;
+    return rn_poll(&engine->settings.cancellation);
+}
+
+rn_status rn_site_check_room(const rn_site *site, double bytes)
+{
+    return rn_limit_check(site->limits, RN_LIMIT_MEMORY, (double)site->bytes_held + bytes,
+                          "the run's tensors take");
+}
+
 rn_status rn_block_reserve(rn_site *site, rn_block *block, size_t bytes, size_t keep)
 {
     if (block->handle && bytes <= block->capacity)
         return RN_OK;
+    RN_TRY(rn_site_check_room(site, (double)bytes - (double)block->capacity));
     rn_device *device = site->device;
     if (bytes > device->max_buffer_bytes)
         return rn_fail(RN_ERR_MEMORY,
@@ -59,6 +78,7 @@ rn_status rn_block_reserve(rn_site *site, rn_block *block, size_t bytes, size_t 
     if (keep == 0)
         rn_block_free(site, block);
     RN_TRY(device->backend->alloc(device, grown.capacity, &grown.handle));
+    site->bytes_held += grown.capacity;
     rn_status status = rn_site_copy(site, (rn_span){grown.handle}, (rn_span){block->handle}, keep);
     if (status == RN_OK && keep > 0)
         status = rn_site_wait(site);
@@ -69,8 +89,10 @@ rn_status rn_block_reserve(rn_site *site, rn_block *block, size_t bytes, size_t 
 
 void rn_block_free(rn_site *site, rn_block *block)
 {
-    if (block->handle)
+    if (block->handle) {
         site->device->backend->free(site->device, block->handle);
+        site->bytes_held -= block->capacity;
+    }
     *block = (rn_block){0};
 }
 

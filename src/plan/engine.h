@@ -17,6 +17,9 @@ typedef struct {
     rn_block *arena; /* several blocks where the device caps a buffer's size */
     size_t arena_count;
     size_t bytes_packed; /* of weights that the device's cache lacked */
+    size_t bytes_held;   /* by all its blocks */
+    size_t weights_held; /* bytes packed for its plans that still live */
+    const rn_limits *limits;
 } rn_site;
 
 enum { RN_SITE_MAIN, RN_SITE_FALLBACK, RN_SITE_COUNT };
@@ -27,6 +30,8 @@ typedef struct {
         sites[RN_SITE_COUNT]; /* the fallback is the CPU, and is unused if the main one is a host */
     size_t kernels_compiled, plans_built;
     bool overwrites_state; /* this run has come to where it does */
+    double unpolled_work;  /* done since the caller was last asked whether to cancel */
+    int64_t trips;         /* that loops have made in this run */
 } rn_engine;
 
 /* Borrows the devices. Whatever the outcome, the caller ends with rn_engine_stop. */
@@ -38,6 +43,15 @@ static inline rn_site *rn_main_site(rn_engine *engine)
 {
     return &engine->sites[RN_SITE_MAIN];
 }
+
+/* What a step counts for in rn_engine_poll, however little it does. */
+#define RN_LEAST_WORK 1e4
+
+/* Counts work, in operations and bytes. After enough of it, fails if the run is cancelled. */
+rn_status rn_engine_poll(rn_engine *engine, double work);
+
+/* Fails if the site's blocks may not grow by so much. */
+rn_status rn_site_check_room(const rn_site *site, double bytes);
 
 /* Makes room for `bytes`, and at least one. A block that grows moves, and keeps only its first
  * `keep` bytes. */

@@ -158,6 +158,9 @@ static rn_status run_segment(rn_plan *plan, const rn_segment *segment)
 
     for (size_t i = segment->first; i < segment->first + segment->count;) {
         const rn_step *step = plan->steps.items[i];
+        if (plan->engine->settings.cancellation.is_wanted)
+            RN_TRY(
+                rn_engine_poll(plan->engine, RN_LEAST_WORK + step->info.flops + step->info.bytes));
         rn_status status = run_next(plan, site, &i);
         if (status != RN_OK)
             return rn_fail_within(status, "%s '%s'", step->info.op, step->info.name);

@@ -2,13 +2,24 @@
  *
  * The largest slot goes first, each to the lowest address that is free for its whole life. On real
  * networks that comes close to the lower bound, the largest set of tensors alive at once. Addresses
- * run on through the arena's blocks, and no slot straddles two. */
+ * run on through the arena's blocks, and no slot straddles two.
+ *
+ * That search is quadratic. Where it would take long, one sweep through time reuses only slots of
+ * about the same size instead. */
 #include <stdlib.h>
 
 #include "plan/planner.h"
 
 /* Slots are searched in groups, so that those long dead are skipped many at a time. */
 #define GROUP_SIZE 64
+
+/* In slots looked at; some tens of milliseconds. Real networks take a small part of it. */
+#define MOST_EFFORT 40000000
+#define EFFORT_TO_SORT 32
+
+/* The sweep rounds sizes up to one of 8 classes for each power of two. */
+#define CLASS_BITS 3
+#define CLASS_COUNT (64 << CLASS_BITS)
 
 typedef struct {
     uint64_t start, end; /* end is 0 until the slot is placed */
@@ -20,6 +31,7 @@ typedef struct {
     extent *extents;    /* by slot */
     size_t *group_last; /* the latest use of any placed slot in each group */
     extent *taken;      /* scratch */
+    size_t effort;
 } layout;
 
 typedef struct {
@@ -41,10 +53,11 @@ static int by_start(const void *a, const void *b)
 }
 
 /* Lists, in `taken`, the placed slots that are alive at some time when `slot` is. */
-static size_t find_taken(const layout *l, const rn_slot *slot)
+static size_t find_taken(layout *l, const rn_slot *slot)
 {
     size_t count = 0;
-    for (size_t i = 0; i < l->slots->count && l->slots->items[i]->first <= slot->last;) {
+    for (size_t i = 0; i < l->slots->count && l->slots->items[i]->first <= slot->last;
+         l->effort++) {
         if (l->group_last[i / GROUP_SIZE] < slot->first) {
             i += GROUP_SIZE;
             continue;
@@ -53,6 +66,7 @@ static size_t find_taken(const layout *l, const rn_slot *slot)
             l->taken[count++] = l->extents[i];
         i++;
     }
+    l->effort += EFFORT_TO_SORT * count;
     qsort(l->taken, count, sizeof(extent), by_start);
     return count;
 }
@@ -65,11 +79,15 @@ static extent fit_in_block(const layout *l, uint64_t start, uint64_t bytes)
     return (extent){start, start + bytes};
 }
 
+static uint64_t aligned_bytes(const layout *l, const rn_slot *slot)
+{
+    return (uint64_t)rn_round_up(rn_max_i64((int64_t)slot->bytes, 1), (int64_t)l->alignment);
+}
+
 static void place_slot(layout *l, size_t index)
 {
     const rn_slot *slot = l->slots->items[index];
-    uint64_t bytes =
-        (uint64_t)rn_round_up(rn_max_i64((int64_t)slot->bytes, 1), (int64_t)l->alignment);
+    uint64_t bytes = aligned_bytes(l, slot);
     extent found = {0, bytes};
     for (size_t i = 0, count = find_taken(l, slot); i < count && l->taken[i].start < found.end; i++)
         if (l->taken[i].end > found.start)
@@ -77,6 +95,48 @@ static void place_slot(layout *l, size_t index)
     l->extents[index] = found;
     if (l->group_last[index / GROUP_SIZE] < slot->last)
         l->group_last[index / GROUP_SIZE] = slot->last;
+}
+
+/* Sets *bytes to the size of the slot's class. */
+static size_t class_of(const layout *l, const rn_slot *slot, uint64_t *bytes)
+{
+    uint64_t units = aligned_bytes(l, slot) / l->alignment - 1;
+    size_t shift = 0;
+    while (units >> shift >= 2 << CLASS_BITS)
+        shift++;
+    *bytes = (((units >> shift) + 1) << shift) * l->alignment;
+    *bytes = *bytes < l->block_bytes ? *bytes : l->block_bytes;
+    return (shift << CLASS_BITS) + (size_t)(units >> shift);
+}
+
+/* A slot is first in the list of those that end at its last step, then in its class's list of free
+ * ones. Lists hold a slot's index plus 1, and end with 0. */
+static rn_status sweep(layout *l, size_t step_count, rn_arena *scratch)
+{
+    size_t *next = RN_ARENA_NEW(scratch, size_t, l->slots->count + 1);
+    size_t *ending = RN_ARENA_NEW(scratch, size_t, step_count + 1);
+    size_t *unused = RN_ARENA_NEW(scratch, size_t, CLASS_COUNT);
+    if (!next || !ending || !unused)
+        return RN_ERR_MEMORY;
+    uint64_t top = 0, bytes;
+    for (size_t i = 0, now = 0; i < l->slots->count; i++) {
+        const rn_slot *slot = l->slots->items[i];
+        for (; now < slot->first; now++) {
+            for (size_t ended; (ended = ending[now]);) {
+                size_t *list = &unused[class_of(l, l->slots->items[ended - 1], &bytes)];
+                ending[now] = next[ended];
+                next[ended] = *list;
+                *list = ended;
+            }
+        }
+        size_t *list = &unused[class_of(l, slot, &bytes)];
+        l->extents[i] = *list ? l->extents[*list - 1] : fit_in_block(l, top, bytes);
+        top = *list ? top : l->extents[i].end;
+        *list = next[*list];
+        next[i + 1] = ending[slot->last];
+        ending[slot->last] = i + 1;
+    }
+    return RN_OK;
 }
 
 static rn_status assign_blocks(const layout *l, rn_plan *plan, int site)
@@ -125,7 +185,9 @@ rn_status rn_planner_lay_out(rn_planner *planner, int site)
     if (order[0].bytes > l.block_bytes)
         return rn_fail(RN_ERR_MEMORY, "a tensor of %zu bytes exceeds the largest buffer of %s",
                        order[0].bytes, device->name);
-    for (size_t i = 0; i < slots->count; i++)
+    for (size_t i = 0; i < slots->count && l.effort <= MOST_EFFORT; i++)
         place_slot(&l, order[i].index);
+    if (l.effort > MOST_EFFORT)
+        RN_TRY(sweep(&l, planner->plan->steps.count, scratch));
     return assign_blocks(&l, planner->plan, site);
 }

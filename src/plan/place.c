@@ -203,6 +203,7 @@ rn_status rn_planner_place(rn_planner *planner)
         if (!is_needed(planner, node) ||
             (node->op == &rn_op_concat && dissolve_concat(planner, node)))
             continue;
+        RN_TRY(rn_poll(&planner->plan->engine->settings.cancellation));
         rn_status status = draft(planner, node);
         if (status != RN_OK)
             return rn_fail_within(status, "%s '%s'", node->op->name, node->name ? node->name : "");

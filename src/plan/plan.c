@@ -2,7 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/fold.h"
 #include "plan/planner.h"
+
+/* A shared constant is kept if it takes so many nodes to compute, and is no larger than this. */
+#define LONG_RECIPE 64
+#define SMALL_CONSTANT_BYTES 65536
 
 rn_status rn_steps_add(rn_arena *arena, rn_steps *list, rn_step *step)
 {
@@ -50,6 +55,53 @@ static rn_status optimize(rn_plan *plan)
                                                         device->is_host});
 }
 
+/* Allocations are checked too, but this refuses before any work has gone into them. */
+static rn_status check_sizes(const rn_graph *graph)
+{
+    const rn_limits *limits = graph->arena.limits;
+    double constants = 0;
+    for (int n = 0; n < graph->node_count; n++) {
+        const rn_node *node = graph->nodes[n];
+        for (int i = 0; i < node->out_count; i++) {
+            const rn_value *value = node->out[i];
+            double bytes = (double)rn_byte_size(value);
+            if (!value->constant &&
+                rn_limit_check(limits, RN_LIMIT_MEMORY, bytes, "its result takes") != RN_OK)
+                return rn_fail_within(RN_ERR_MEMORY, "%s '%s'", node->op->name,
+                                      node->name ? node->name : "");
+            bool is_kept = value->is_output;
+            for (int k = 0; value->constant && k < value->user_count; k++)
+                is_kept |= !value->users[k]->out[0]->constant;
+            constants += value->constant && is_kept ? bytes : 0;
+        }
+    }
+    return rn_limit_check_derived(limits, RN_LIMIT_MEMORY, constants, "the model's constants take");
+}
+
+/* Each weight is folded from its very sources, which along a chain of them would be quadratic. */
+static rn_status shorten_recipes(rn_graph *graph, rn_arena *scratch)
+{
+    int *lengths = RN_ARENA_NEW(scratch, int, (size_t)graph->value_count);
+    if (!lengths)
+        return RN_ERR_MEMORY;
+    for (int n = 0; n < graph->node_count; n++) {
+        const rn_node *node = graph->nodes[n];
+        int length = 1;
+        for (int i = 0; i < node->in_count && length < LONG_RECIPE; i++)
+            length += node->in[i] ? lengths[node->in[i]->id] : 0;
+        for (int i = 0; i < node->out_count; i++) {
+            rn_value *value = node->out[i];
+            const void *data;
+            if (value->constant && length >= LONG_RECIPE &&
+                value->user_count + value->is_output > 1 &&
+                rn_byte_size(value) <= SMALL_CONSTANT_BYTES)
+                RN_TRY(rn_fold_keep(graph, value, &data));
+            lengths[value->id] = value->data ? 0 : (int)rn_min_i64(length, LONG_RECIPE);
+        }
+    }
+    return RN_OK;
+}
+
 static rn_status prepare(rn_planner *planner, rn_site *site)
 {
     if (!site->device || !site->device->backend->prepare)
@@ -70,6 +122,8 @@ static rn_status build(rn_planner *planner)
     rn_plan *plan = planner->plan;
     RN_TRY(rn_site_wait(rn_main_site(plan->engine)));
     RN_TRY(optimize(plan));
+    RN_TRY(check_sizes(&plan->graph));
+    RN_TRY(shorten_recipes(&plan->graph, &planner->scratch));
     RN_TRY(rn_planner_place(planner));
     RN_TRY(rn_planner_schedule(planner));
     for (int site = 0; site < RN_SITE_COUNT; site++) {
@@ -92,7 +146,11 @@ rn_status rn_plan_new(rn_engine *engine, rn_graph *graph, rn_plan **out)
     *graph = (rn_graph){0};
 
     rn_planner planner = {.plan = plan};
+    for (int site = 0; site < RN_SITE_COUNT; site++)
+        plan->weights_held[site] = engine->sites[site].weights_held;
     rn_status status = build(&planner);
+    for (int site = 0; site < RN_SITE_COUNT; site++)
+        plan->weights_held[site] = engine->sites[site].weights_held - plan->weights_held[site];
     if (planner.spare.release)
         planner.spare.release(&planner.spare);
     rn_arena_free(&planner.scratch);
@@ -118,6 +176,8 @@ void rn_plan_free(rn_plan *plan)
         if (slot->weight)
             rn_weight_release(plan->engine->sites[slot->site].device, slot->weight);
     }
+    for (int site = 0; site < RN_SITE_COUNT; site++)
+        plan->engine->sites[site].weights_held -= plan->weights_held[site];
     rn_graph_free(&plan->graph);
     free(plan);
 }

@@ -52,6 +52,7 @@ struct rn_plan {
 
     size_t *block_bytes[RN_SITE_COUNT]; /* what each block of the arena must hold */
     size_t block_count[RN_SITE_COUNT];
+    size_t weights_held[RN_SITE_COUNT]; /* its part of each site's */
 
     rn_span *bound; /* the inputs, outputs and blocks from which the steps' spans were worked out */
     bool is_bound, is_recorded;

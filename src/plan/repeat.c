@@ -67,7 +67,7 @@ static void lower_body(rn_lowering *lowering, const void *context, rn_value *con
 
 typedef struct {
     rn_repeat *repeat;
-    int outer_value_count;
+    rn_value **copies;
 } keeping;
 
 /* The outer graph goes when its trace ends, but the body may be lowered again at any later run. */
@@ -78,14 +78,13 @@ static void keep_constants(rn_builder *b, void *context)
     rn_loop *loop = &repeat->repetition.loop;
     int count = loop->carried_count + loop->invariant_count;
     rn_value **in = RN_NEW(b, rn_value *, count);
-    rn_value **copies = RN_NEW(b, rn_value *, k->outer_value_count);
     repeat->argument_count = 1;
     for (int i = 0; i < count; i++) {
         if (i < loop->carried_count || (loop->in[i] && !loop->in[i]->constant)) {
             in[i] = &from_argument;
             repeat->argument_count++;
         } else if (loop->in[i]) {
-            in[i] = rn_graph_import(b, loop->in[i], copies);
+            in[i] = rn_graph_import(b, loop->in[i], k->copies);
         }
     }
     loop->in = in;
@@ -95,7 +94,7 @@ static void keep_constants(rn_builder *b, void *context)
     repeat->blocks = RN_NEW(b, rn_block, 1 + rn_repeat_result_count(repeat));
 }
 
-rn_status rn_repeat_new(const rn_program_spec *spec, const rn_graph *outer,
+rn_status rn_repeat_new(const rn_program_spec *spec, const rn_graph *outer, rn_value **copies,
                         const rn_repetition *repetition, rn_repeat **out)
 {
     rn_repeat *repeat = *out = calloc(1, sizeof *repeat);
@@ -105,8 +104,9 @@ rn_status rn_repeat_new(const rn_program_spec *spec, const rn_graph *outer,
     repeat->has_limit = repetition->loop.limit;
     repeat->has_enter = repetition->loop.enter;
     repeat->engine = spec->engine;
+    repeat->kept.arena.limits = outer->arena.limits;
     RN_TRY(rn_build(&(rn_builder){.graph = &repeat->kept}, keep_constants,
-                    &(keeping){repeat, outer->value_count}));
+                    &(keeping){repeat, copies}));
 
     rn_program_spec body = {spec->engine,
                             spec->model,
@@ -178,6 +178,9 @@ static rn_status make_trip(rn_repeat *repeat, rn_array *results, int64_t *go)
 {
     rn_site *site = rn_main_site(repeat->engine);
     int carried = repeat->repetition.loop.carried_count;
+    RN_TRY(rn_poll(&repeat->engine->settings.cancellation));
+    RN_TRY(rn_limit_check(site->limits, RN_LIMIT_TRIPS, (double)++repeat->engine->trips,
+                          "the run's loops make"));
     RN_TRY(rn_site_upload(site, repeat->arrays[0].span, &repeat->trip, sizeof repeat->trip));
     for (int i = 0; i < repeat->argument_count; i++)
         repeat->arguments[i] = rn_tensor_argument(&repeat->arrays[i]);

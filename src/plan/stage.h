@@ -85,9 +85,10 @@ rn_status rn_program_reserve(rn_program *program, int register_count);
  * the loop's `in`. Returns their number. */
 int rn_repeat_operands(const rn_loop *loop, rn_value **out);
 
-/* `spec` and `outer` are those of the trace that has met the loop. The caller frees *out, whatever
+/* `spec` and `outer` are those of the trace that has met the loop, and `copies` is
+ * for rn_graph_import from `outer`. The caller frees *out, whatever
  * the outcome. */
-rn_status rn_repeat_new(const rn_program_spec *spec, const rn_graph *outer,
+rn_status rn_repeat_new(const rn_program_spec *spec, const rn_graph *outer, rn_value **copies,
                         const rn_repetition *repetition, rn_repeat **out);
 void rn_repeat_free(rn_repeat *repeat); /* accepts NULL */
 

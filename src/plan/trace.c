@@ -3,7 +3,7 @@
  * A trace always starts at the beginning. Lowering is deterministic, so it makes the same cuts as
  * the stages that have just been run, and gets their replies without running anything. Only from
  * the first new cut on does it build stages. */
-#include <stdlib.h>
+#include <limits.h>
 
 #include "base/table.h"
 #include "graph/edit.h"
@@ -34,7 +34,9 @@ typedef struct {
     /* Under construction; released if the trace fails. */
     rn_stage *stage;
     rn_graph stage_graph;
-    rn_value **copies;
+
+    rn_value **copies; /* for rn_graph_import; all NULL between its uses */
+    int copy_capacity;
 } tracer;
 
 /* The first, if the value has several; NULL if it has none. */
@@ -129,17 +131,58 @@ static void extract(rn_builder *b, void *context)
     rn_check(b, t->stage->reads ? RN_OK : RN_ERR_MEMORY);
 }
 
+static void cover_copies(tracer *t)
+{
+    rn_builder *b = &t->lowering.b;
+    if (t->copy_capacity < b->graph->value_count) {
+        t->copy_capacity =
+            (int)rn_min_i64(2 * (int64_t)t->copy_capacity + b->graph->value_count, INT_MAX);
+        t->copies = RN_NEW(b, rn_value *, t->copy_capacity);
+    }
+}
+
+static bool has_no_copy(void *copies, const rn_value *value)
+{
+    return !((rn_value **)copies)[value->id];
+}
+
+static rn_status forget_copy(void *context, rn_value *value)
+{
+    rn_value **copies = context;
+    copies[value->id] = NULL;
+    for (int i = 0; value->producer && i < value->producer->out_count; i++)
+        copies[value->producer->out[i]->id] = NULL;
+    return RN_OK;
+}
+
+/* Clears only what importing these values has set, or many stages would take quadratic time. */
+static void forget_copies(tracer *t, rn_value *const *values, int count)
+{
+    rn_builder *b = &t->lowering.b;
+    rn_visitor visitor = {has_no_copy, forget_copy, t->copies};
+    for (int i = 0; i < count; i++)
+        if (values[i])
+            rn_check(b, rn_walk(values[i], &visitor, &b->graph->arena));
+}
+
 static void plan_stage(tracer *t)
 {
     rn_builder *b = &t->lowering.b;
-    t->copies = calloc((size_t)b->graph->value_count, sizeof(rn_value *));
-    if (!t->copies)
-        rn_reraise(b, rn_out_of_memory());
     t->stage_graph.varies = b->graph->varies;
+    t->stage_graph.arena.limits = b->graph->arena.limits;
+    cover_copies(t);
     rn_check(b, rn_build(&(rn_builder){.graph = &t->stage_graph}, extract, t));
-    free(t->copies);
-    t->copies = NULL;
+    forget_copies(t, t->registers.items + t->first_new, t->stage->output_count);
     rn_check(b, rn_plan_new(t->spec->engine, &t->stage_graph, &t->stage->plan));
+}
+
+static void plan_loop(tracer *t, const rn_repetition *repetition)
+{
+    rn_builder *b = &t->lowering.b;
+    const rn_loop *loop = &repetition->loop;
+    cover_copies(t);
+    rn_check(b, rn_repeat_new(t->spec, b->graph, t->copies, repetition, &t->stage->repeat));
+    forget_copies(t, loop->in, loop->carried_count + loop->invariant_count);
 }
 
 /* Starts t->stage, which computes the registers from t->first_new on. */
@@ -192,7 +235,7 @@ static const void *cut(tracer *t, rn_value *const *operands, int count,
         for (int i = 0; i < count; i++)
             stage->operands[i] = export(t, operands[i]);
         if (repetition)
-            rn_check(b, rn_repeat_new(t->spec, b->graph, repetition, &stage->repeat));
+            plan_loop(t, repetition);
         finish_stage(t);
     }
     const void *reply = rn_arena_copy(&b->graph->arena, program->reply, program->reply_size);
@@ -303,11 +346,11 @@ static void trace(rn_builder *b, void *context)
 static rn_status run_tracer(tracer *t)
 {
     t->lowering.model = t->spec->model;
+    t->lowering.cancellation = t->spec->engine->settings.cancellation;
     rn_status status = rn_build(&t->lowering.b, trace, t);
     rn_table_free(&t->registered);
     rn_stage_free(t->stage);
     rn_graph_free(&t->stage_graph);
-    free(t->copies);
     return status;
 }
 

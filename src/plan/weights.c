@@ -84,7 +84,7 @@ static rn_status fill(rn_site *site, const rn_packing *packing, rn_weight *weigh
     rn_status status = RN_OK;
     for (int i = 0; i < RN_MAX_PACK_SOURCES && status == RN_OK; i++)
         if (packing->sources[i])
-            status = rn_fold(packing->sources[i], &folded[i]);
+            status = rn_fold_within(site->limits, packing->sources[i], &folded[i]);
     if (status == RN_OK)
         status = store(site, packing, folded, weight);
     for (int i = 0; i < RN_MAX_PACK_SOURCES; i++) {
@@ -108,6 +108,9 @@ static rn_status find_or_add(rn_site *site, const rn_packing *packing, rn_hash k
     if ((*out = rn_table_get(weights, &key, sizeof key)))
         return RN_OK;
 
+    RN_TRY(rn_limit_check_derived(site->limits, RN_LIMIT_MEMORY,
+                                  (double)site->weights_held + (double)packing->bytes,
+                                  "the model's constants take"));
     rn_weight *weight = calloc(1, sizeof *weight);
     if (!weight)
         return rn_out_of_memory();
@@ -120,6 +123,7 @@ static rn_status find_or_add(rn_site *site, const rn_packing *packing, rn_hash k
         return status;
     }
     site->bytes_packed += weight->bytes;
+    site->weights_held += weight->bytes;
     *out = weight;
     return RN_OK;
 }

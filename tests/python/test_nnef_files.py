@@ -77,7 +77,7 @@ def test_no_label_leaves_the_folder(tmp_path):
 def test_an_archive_may_not_unpack_to_too_much():
     member = tarfile.TarInfo("w.dat")
     member.size = 1 << 30
-    with pytest.raises(runnel.Error, match="unpacks to more than 256 MiB"):
+    with pytest.raises(runnel.Error, match=r"unpacks to more than .* unpacked=N"):
         runnel.Model(gzip.compress(member.tobuf() + bytes(1000)))
 
 
@@ -202,12 +202,12 @@ def test_an_error_has_its_line_and_column(body, message):
     [
         ("y = " + "(" * 5000 + "x" + ")" * 5000 + ";", "nest more than 128"),
         ("y = " + "-" * 5000 + "x;", "nest more than 128"),
-        ("y = x" + " + x" * 5000 + ";", "nest more than 400"),
-        ("y = forever(x);", "nest more than 400"),
-        ("y = doubling(x, 60);", "expand to too much"),
+        ("y = x" + " + x" * 5000 + ";", "nest more than 64 levels"),
+        ("y = forever(x);", "nest more than 64 levels"),
+        ("y = doubling(x, 60);", "unpacks to more than"),
         ("y = add_n([x] * 4000000000);", "expand to too much"),
         ("a = [1];" + "a = [a, a];" * 99 + "y = reshape(x, a);", "nest more than 16"),
-        ("a = [1];" + "a = [a] * 99;" * 9 + "y = reshape(x, a);", "expand to too much"),
+        ("a = [1];" + "a = [a] * 99;" * 9 + "y = reshape(x, a);", "unpacks to more than"),
     ],
     ids=lambda value: value[:20],
 )

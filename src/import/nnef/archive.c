@@ -1,7 +1,6 @@
 /* archive.c: reads tar archives in memory. The build defines RN_WITH_ZLIB if it links zlib. */
 #include "import/nnef/archive.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,10 +12,6 @@
 
 #include "base/file.h"
 #include "import/nnef/syntax.h"
-
-/* An archive may unpack to this much, plus so many times its own size. Weights hardly shrink. */
-#define FREE_UNPACKED_BYTES ((int64_t)256 << 20)
-#define MAX_COMPRESSION 32
 
 /* The fields of a tar header. */
 enum {
@@ -48,7 +43,7 @@ typedef struct {
     rn_nnef_files *files;
     rn_builder *b;
     rn_bytes rest;
-    int64_t unpacked, limit;
+    int64_t unpacked;
 } stream;
 
 static _Noreturn void cut_short(const stream *s)
@@ -58,9 +53,9 @@ static _Noreturn void cut_short(const stream *s)
 
 static void count_unpacked(stream *s, int64_t size)
 {
-    if (size > s->limit - s->unpacked)
-        rn_refuse(s->b, "the archive unpacks to more than %" PRId64 " MiB; unpack it to a folder",
-                  s->limit >> 20);
+    rn_check(s->b,
+             rn_limit_check_derived(&s->files->reader->model->limits, RN_LIMIT_UNPACKED,
+                                    (double)s->unpacked + (double)size, "the archive unpacks to"));
     s->unpacked += size;
 }
 
@@ -247,8 +242,7 @@ void rn_nnef_open_files(rn_nnef_files *files, rn_bytes file)
         files->graph = file;
         return;
     }
-    int64_t limit = FREE_UNPACKED_BYTES + MAX_COMPRESSION * (int64_t)file.size;
-    stream s = {files, files->reader->b, file, 0, rn_min_i64(limit, PTRDIFF_MAX)};
+    stream s = {files, files->reader->b, file};
     if (is_gzip(file))
         start_inflating(&s);
     read_members(&s);

@@ -4,14 +4,13 @@
 #include <math.h>
 #include <string.h>
 
-/* Of expressions and fragments within each other. It bounds the stack. */
-#define MAX_DEPTH 400
+/* So many expressions and fragments within each other take the stack of a level of subgraphs. */
+#define DEPTH_PER_LEVEL 6
 
 /* Of arrays in an argument, which bounds the stack while lowering. */
 #define MAX_ARGUMENT_DEPTH 16
 
 /* A step stands for some 16 bytes. Text that expands nothing always fits. */
-#define FREE_STEPS ((int64_t)1 << 23)
 #define STEPS_PER_BYTE 16
 #define STEPS_PER_NODE 32
 
@@ -21,7 +20,8 @@ typedef rn_nnef_term term;
 void rn_nnef_spend(rn_nnef_expander *e, int64_t steps)
 {
     if (steps > e->budget)
-        rn_refuse(e->b, "the fragments and expressions expand to too much");
+        rn_refuse(e->b, "the fragments and expressions expand to too much; to allow more, set the "
+                        "option 'limits' to nodes=N");
     e->budget -= steps;
 }
 
@@ -75,6 +75,7 @@ static rn_source_node *add_node(rn_nnef_expander *e, const char *op, int result_
 {
     rn_nnef_spend(e, STEPS_PER_NODE);
     rn_source_graph *graph = e->graph;
+    rn_check(e->b, rn_model_check_nodes(e->reader->model, graph->node_count + 1));
     graph->nodes = grow(e, graph->nodes, graph->node_count, sizeof *graph->nodes);
     int *outputs = RN_NNEF_KEEP(e->reader, int, result_count);
     for (int i = 0; i < result_count; i++)
@@ -444,8 +445,7 @@ static term evaluate_for(rn_nnef_expander *e, const syntax *s, int wanted)
 {
     note_place(e, s);
     rn_nnef_spend(e, 1);
-    if (++e->depth > MAX_DEPTH)
-        rn_refuse(e->b, "fragments and expressions nest more than %d deep", MAX_DEPTH);
+    rn_check(e->b, rn_model_check_nesting(e->reader->model, ++e->depth / DEPTH_PER_LEVEL));
     term t = evaluate_form(e, s, wanted);
     e->depth--;
     return t;
@@ -510,7 +510,8 @@ static void expand_graph(rn_builder *b, void *context)
 void rn_nnef_expand(rn_nnef_files *files, const rn_nnef_document *document)
 {
     rn_nnef_reader *reader = files->reader;
-    int64_t budget = FREE_STEPS + STEPS_PER_BYTE * (int64_t)files->graph.size;
+    int64_t most_nodes = reader->model->limits.most[RN_LIMIT_NODES];
+    int64_t budget = STEPS_PER_NODE * most_nodes + STEPS_PER_BYTE * (int64_t)files->graph.size;
     expansion job = {{reader->b, reader, files, document->is_tract, &reader->model->main, "_",
                       .file = RN_NNEF_GRAPH_FILE, .budget = rn_min_i64(budget, INT32_MAX)},
                      &document->graph};

@@ -43,6 +43,15 @@ static void read_properties(rn_nnef_reader *reader)
     }
 }
 
+/* The syntax tree is many times the text's size, so a text that is too long is never parsed. */
+static void check_length(rn_nnef_reader *reader, rn_bytes text)
+{
+    size_t statements = 0;
+    for (size_t i = 0; i < text.size; i++)
+        statements += text.data[i] == ';';
+    rn_check(reader->b, rn_model_check_nodes(reader->model, (double)statements));
+}
+
 typedef struct {
     rn_nnef_files files;
     rn_bytes file;
@@ -54,6 +63,7 @@ static void parse_model(rn_builder *b, void *context)
     parse_job *job = context;
     rn_nnef_files *files = &job->files;
     rn_nnef_open_files(files, job->file);
+    check_length(files->reader, files->graph);
     rn_nnef_document document = rn_nnef_parse_document(files->reader, files->graph);
     if (rn_nnef_has_file(files, RN_NNEF_QUANT_FILE))
         rn_nnef_parse_quantization(files->reader, rn_nnef_file(files, RN_NNEF_QUANT_FILE));
@@ -65,7 +75,7 @@ static rn_status parse(rn_model *model, rn_bytes file, const rn_load_options *op
 {
     if (options && options->signature)
         return rn_fail(RN_ERR_ARGUMENT, "an NNEF model has no signatures");
-    rn_graph scratch = {0};
+    rn_graph scratch = {rn_model_scratch(model)};
     rn_builder b = {.graph = &scratch};
     rn_nnef_reader reader = {&b, model};
     parse_job job = {{&reader}, file};

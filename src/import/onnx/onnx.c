@@ -35,7 +35,7 @@ static rn_status parse(rn_model *model, rn_bytes file, const rn_load_options *op
 {
     if (options && options->signature)
         return rn_fail(RN_ERR_ARGUMENT, "an ONNX model has no signatures");
-    rn_graph scratch = {0};
+    rn_graph scratch = {rn_model_scratch(model)};
     rn_builder b = {.graph = &scratch};
     parse_job job = {{.b = &b, .model = model}, file};
     rn_status status = rn_build(&b, parse_model, &job);

@@ -5,10 +5,6 @@
 
 #include "import/onnx/operators.h"
 
-/* Functions that call each other can describe any number of nodes in a few bytes. */
-#define MAX_NODES (1 << 20)
-#define MAX_DEPTH 64
-
 #define NCHWC_DOMAIN "com.microsoft.nchwc."
 
 typedef struct rn_onnx_scope scope;
@@ -41,7 +37,7 @@ static void parse_nodes(rn_onnx_parser *p, scope *s, rn_proto_list nodes, rn_sou
 
 static scope *new_scope(rn_onnx_parser *p, int depth)
 {
-    rn_require(p->b, depth <= MAX_DEPTH, "graphs or functions nest more than %d deep", MAX_DEPTH);
+    rn_check(p->b, rn_model_check_nesting(p->model, depth));
     scope *s = RN_NEW(p->b, scope, 1);
     *s = (scope){.depth = depth, .next = p->scopes};
     p->scopes = s;
@@ -307,6 +303,9 @@ static void inline_call(rn_onnx_parser *p, const scope *caller, rn_bytes message
                         const rn_source_node *call, rn_bytes function, rn_source_graph *graph)
 {
     rn_builder *b = p->b;
+    p->bytes_inlined += (double)function.size;
+    rn_check(b, rn_limit_check_derived(&p->model->limits, RN_LIMIT_UNPACKED, p->bytes_inlined,
+                                       "the file's functions unpack to"));
     rn_proto_list inputs = rn_proto_items(b, function, FUNCTION_INPUTS);
     rn_proto_list opsets = rn_proto_items(b, function, FUNCTION_OPSETS);
     scope *body = new_scope(p, caller->depth + 1);
@@ -353,7 +352,6 @@ static const char *find_problem(const rn_model *model, const rn_source_node *nod
 
 static void parse_node(rn_onnx_parser *p, const scope *s, rn_bytes message, rn_source_graph *graph)
 {
-    rn_require(p->b, ++p->nodes_seen <= MAX_NODES, "the model has over %d nodes", MAX_NODES);
     const char *domain = domain_of(p, message, NODE_DOMAIN);
     rn_source_node node = {.name = string_field(p, message, NODE_NAME),
                            .op = join(p, domain, '.', string_field(p, message, NODE_OP_TYPE)),
@@ -392,6 +390,7 @@ static void parse_node(rn_onnx_parser *p, const scope *s, rn_bytes message, rn_s
 /* Names are defined first, because some exporters store nodes out of order. */
 static void parse_nodes(rn_onnx_parser *p, scope *s, rn_proto_list nodes, rn_source_graph *graph)
 {
+    rn_check(p->b, rn_model_check_nodes(p->model, p->nodes_seen += nodes.count));
     for (int i = 0; i < nodes.count; i++) {
         rn_proto_list names = rn_proto_items(p->b, nodes.items[i], NODE_OUTPUTS);
         for (int k = 0; k < names.count; k++) {

@@ -7,9 +7,6 @@
 #include "import/onnx/types.h"
 #include "ops/unpack.h"
 
-/* A few bytes of a file can describe any sparse tensor, and we store it dense. */
-#define MAX_DENSE_BYTES INT32_MAX
-
 /* Smaller tensors are unpacked at once, so that rules see plain numbers. */
 #define MIN_PACKED_ELEMENTS 256
 
@@ -213,8 +210,6 @@ const rn_source_tensor *rn_onnx_parse_sparse(rn_onnx_parser *p, rn_bytes message
         return NULL;
     rn_shape shape = parse_dims(p, message, SPARSE_DIMS);
     int64_t entries = rn_shape_count(&values->shape), size = (int64_t)rn_type_size(values->type);
-    if (rn_shape_count(&shape) * size > MAX_DENSE_BYTES)
-        rn_refuse(b, "a sparse tensor of shape %s is too large", rn_shape_text(&shape).text);
     uint8_t *dense = rn_onnx_keep(p, rn_shape_count(&shape), (size_t)size);
 
     if (entries > 0) {

@@ -18,7 +18,7 @@ typedef struct {
     rn_table files;               /* mapped external data (rn_bytes), by name */
     rn_table functions;           /* their messages (rn_bytes), by domain, name and overload */
     struct rn_onnx_scope *scopes; /* all so far, for freeing */
-    int nodes_seen;
+    double nodes_seen, bytes_inlined;
 } rn_onnx_parser;
 
 /* Zeroed memory, and copies of strings, that live as long as the model. */

@@ -164,6 +164,7 @@ static void connect(rn_tf_parser *p, rn_bytes message, rn_tf_draft *node)
 static rn_tf_drafts parse_drafts(rn_tf_parser *p, rn_proto_list arguments, rn_proto_list nodes)
 {
     int64_t count = (int64_t)arguments.count + nodes.count;
+    rn_check(p->b, rn_model_check_nodes(p->model, (double)count));
     rn_tf_drafts drafts = {RN_NEW(p->b, rn_tf_draft, count), (int)count};
     rn_table_free(&p->names);
     for (int i = 0; i < arguments.count; i++) {

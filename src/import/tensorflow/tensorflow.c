@@ -40,7 +40,7 @@ static rn_status parse(rn_model *model, rn_bytes file, const rn_load_options *op
 {
     if (options->signature)
         return rn_fail(RN_ERR_ARGUMENT, "a frozen graph has no signatures");
-    rn_graph scratch = {0};
+    rn_graph scratch = {rn_model_scratch(model)};
     rn_builder b = {.graph = &scratch};
     rn_tf_parser parser = {&b, model, file, options};
     rn_status status = rn_build(&b, rn_tf_parse_graphs, &parser);

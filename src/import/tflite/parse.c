@@ -18,10 +18,6 @@ enum { METADATA_NAME, METADATA_BUFFER };
 enum {
     SCHEMA_VERSION = 3,
     BUILTIN_CUSTOM = 32,
-
-    /* The container, with sparse weights made dense, may take this much memory. */
-    ALLOWED_BYTES = 64 << 20,
-    ALLOWED_BYTES_PER_FILE_BYTE = 256,
 };
 
 /* An entry of the file's list of operator codes. */
@@ -32,18 +28,12 @@ typedef struct {
     const char *problem; /* if there is no `op` */
 } operator_code;
 
-static rn_status check_growth(const rn_tfl_parser *p, uint64_t count, size_t size)
-{
-    uint64_t allowed = ALLOWED_BYTES + (uint64_t)p->file.bytes.size * ALLOWED_BYTES_PER_FILE_BYTE;
-    uint64_t used = p->model->arena.bytes;
-    if (used > allowed || count > (allowed - used) / size || count > INT_MAX)
-        return rn_fail(RN_ERR_MODEL, "it describes far more data than it holds");
-    return RN_OK;
-}
-
 rn_status rn_tfl_allocate(rn_tfl_parser *p, uint64_t count, size_t size, void *pointer_out)
 {
-    RN_TRY(check_growth(p, count, size));
+    RN_TRY(rn_limit_check_derived(&p->model->limits, RN_LIMIT_UNPACKED,
+                                  (double)count * (double)size, "the file unpacks to"));
+    if (count > INT_MAX)
+        return rn_fail(RN_ERR_MODEL, "it describes far more data than it holds");
     void *memory = rn_arena_alloc(&p->model->arena, (size_t)count, size);
     memcpy(pointer_out, &memory, sizeof memory);
     return memory ? RN_OK : RN_ERR_MEMORY;
@@ -213,11 +203,13 @@ static rn_status prepare_subgraphs(rn_tfl_parser *p, rn_flat_vector subgraphs, u
     RN_TRY(RN_TFL_ALLOCATE(p, p->graphs, subgraphs.count));
     p->graph_count = subgraphs.count;
 
-    uint64_t value_count = 0;
+    uint64_t value_count = 0, node_count = 0;
     for (size_t i = 0; i < subgraphs.count; i++) {
+        node_count += rn_flat_tables(rn_flat_table_at(subgraphs, i), SUBGRAPH_OPERATORS).count;
         p->graphs[i] = i == entry ? &p->model->main : &graphs[i];
         value_count += rn_flat_tables(rn_flat_table_at(subgraphs, i), SUBGRAPH_TENSORS).count;
     }
+    RN_TRY(rn_model_check_nodes(p->model, (double)node_count));
     RN_TRY(RN_TFL_ALLOCATE(p, p->model->values, value_count));
     p->model->value_count = (int)value_count;
     return RN_OK;
@@ -326,7 +318,6 @@ static rn_status publish_signatures(rn_tfl_parser *p, rn_flat_vector signatures,
     RN_TRY(rn_tfl_publish(p->model, "signatures", &keys));
     for (size_t i = 0; i < signatures.count; i++) {
         rn_flat_table signature = rn_flat_table_at(signatures, i);
-        RN_TRY(check_growth(p, 0, 1));
         RN_TRY(publish_aliases(p, signature, SIGNATURE_INPUTS, first_values));
         RN_TRY(publish_aliases(p, signature, SIGNATURE_OUTPUTS, first_values));
     }

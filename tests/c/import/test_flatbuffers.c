@@ -173,6 +173,8 @@ static void check_damaged_model(rn_bytes file, bool truncated)
 {
     /* Loading from memory makes a roomier copy, so the parser gets the tight one directly too. */
     rn_model parsed = {0};
+    rn_limits_fill_defaults(&parsed.limits);
+    parsed.arena = rn_model_scratch(&parsed);
     rn_status parse_status = rn_tflite_format.parse(&parsed, file, NULL);
     rn_arena_free(&parsed.arena);
     if (truncated)
