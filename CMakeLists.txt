@@ -59,3 +59,7 @@ if(RUNNEL_TESTS)
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()
+
+if(RUNNEL_TESTS OR CMAKE_BUILD_TYPE STREQUAL Fuzz)
+  add_subdirectory(tests/fuzz)
+endif()

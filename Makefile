@@ -5,6 +5,8 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # A newer compiler's new warnings should not keep anyone from testing. CI turns this on.
 WERROR ?= OFF
+FUZZ_TARGETS ?= onnx tflite tensorflow nnef npy npz cache state
+FUZZ_SECONDS ?= 900
 
 SHELL := bash -o pipefail
 
@@ -14,7 +16,7 @@ PYTEST := PYTHONPATH="$(CURDIR)/build/dev/python" .venv/bin/pytest -n $(JOBS) --
 FILES := git ls-files -z --cached --others --exclude-standard
 PHOTO := build/demo/packages/skimage/data/chelsea.png
 
-.PHONY: all install demo dev test test-full test-metal test-sanitize test-threads lint clean packages-build packages-test
+.PHONY: all install demo dev test test-full test-metal test-sanitize test-threads fuzz lint clean packages-build packages-test
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -57,6 +59,17 @@ test-threads: dev
 	cmake --build build/threads --parallel $(JOBS) --target test_pool threads
 	build/threads/tests/test_pool
 	RUNNEL_EMBEDDING_BUILD=build/threads $(PYTEST) -m '' -k test_threads tests/python/test_embedding.py
+
+# Needs Clang and its libFuzzer. Stops at the first finding, which it leaves in build/fuzz.
+fuzz: dev
+	cmake --preset fuzz --log-level=NOTICE
+	cmake --build build/fuzz --target fuzzer --parallel $(JOBS)
+	PYTHONPATH=build/dev/python $(PYTHON) tests/fuzz/seeds.py build/fuzz/corpus $(FUZZ_TARGETS)
+	for target in $(FUZZ_TARGETS); do \
+		build/fuzz/tests/fuzz/fuzzer --target=$$target build/fuzz/corpus/$$target \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=256 \
+			-artifact_prefix=build/fuzz/$$target- -print_final_stats=1 || exit; \
+	done
 
 # clang-tidy gets one file at a time: given several, it misreads va_start in all but the first.
 lint: dev
