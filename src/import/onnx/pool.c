@@ -40,7 +40,7 @@ static rn_pool_attrs pool_attrs(rn_builder *b, const rn_source_node *node, const
             round_outputs_up(axis, rn_dim(x, 2 + i));
         if (count_padding) {
             attrs.counted_before[i] = axis->before;
-            attrs.counted_after[i] = rn_min_i64(declared_after, axis->after);
+            attrs.counted_after[i] = declared_after;
         }
     }
     return attrs;
