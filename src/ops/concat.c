@@ -71,7 +71,7 @@ rn_value *rn_concat(rn_builder *b, rn_value *const *parts, int count, int axis)
     rn_value **kept = RN_NEW(b, rn_value *, count);
     int kept_count = 0;
     for (int i = 0; i < count; i++)
-        if (rn_dim(parts[i], axis) > 0)
+        if (rn_dim(parts[i], axis) > 0 || (b->graph->is_probe && !parts[i]->constant))
             kept[kept_count++] = parts[i];
     if (kept_count <= 1)
         return kept_count == 1 ? kept[0] : parts[0];

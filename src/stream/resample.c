@@ -21,6 +21,7 @@ typedef struct {
     int64_t rows, taps;
     int64_t length;          /* of the sequence that it reads */
     int64_t period, advance; /* so many rows later, the positions are so much further on */
+    int64_t lowest;          /* of its positions, at which it may be clamped */
     int64_t sample;          /* the first row of a period in the middle */
 } table;
 
@@ -58,7 +59,7 @@ static bool row_repeats(const table *t, int64_t row)
     }
     for (int64_t tap = 0; tap < t->taps; tap++)
         if (t->positions[row * t->taps + tap] !=
-            rn_clamp_i64(position_of(t, row, tap), 0, t->length - 1))
+            rn_clamp_i64(position_of(t, row, tap), t->lowest, t->length - 1))
             return false;
     return true;
 }
@@ -66,7 +67,7 @@ static bool row_repeats(const table *t, int64_t row)
 static bool is_inside(const table *t, int64_t row)
 {
     for (int64_t i = row * t->taps; i < (row + t->period) * t->taps; i++)
-        if (t->positions[i] <= 0)
+        if (t->positions[i] <= t->lowest)
             return false;
     return true;
 }
@@ -83,6 +84,9 @@ static table read_table(rn_rewriter *rw, const rn_node *node, rn_value *position
                from->frames,
                to->growth / divisor,
                from->growth / divisor};
+    t.lowest = weights ? 0 : t.length - 1;
+    for (int64_t i = 0; i < t.rows * t.taps; i++)
+        t.lowest = rn_clamp_i64(t.positions[i], 0, t.lowest);
     if (t.rows > 1 && !weights) { /* a hop that does not divide the spacing looks irregular */
         const int64_t *middle = &t.positions[(t.rows - 1) / 2 * t.taps];
         int64_t hop = middle[t.taps] - middle[0];
@@ -130,9 +134,10 @@ static rn_margin overhang_of(const table *t, const rn_value *x)
     int64_t low, high, unused;
     bounds_of(t, 0, t->period, &low, &unused);
     bounds_of(t, t->rows - t->period, t->period, &unused, &high);
-    bool is_clamped = low < 0 || high >= t->length || t->weights;
+    bool is_clamped = low < t->lowest || high >= t->length || t->weights;
     return (rn_margin){is_clamped ? x : NULL, RN_PAD_EDGE,
-                       .after = rn_max_i64(high - t->length + 1, 0) + t->advance};
+                       .after = rn_max_i64(high - t->length + 1, 0) + t->advance,
+                       .lowest = t->lowest};
 }
 
 /* One step's part of a table, and the frames that it indexes. */
@@ -162,7 +167,7 @@ static excerpt take_excerpt(rn_rewriter *rw, const rn_node *node, const table *t
     excerpt e = {rn_max_i64(table_delay(t, delay), rn_least_delay(to)),
                  rn_step_frames(rw, to, 0).count};
     if (edges.source) /* the first row waits for the first frame */
-        e.delay = rn_max_i64(e.delay, rn_floor_div(delay, t->advance) * t->period);
+        e.delay = rn_max_i64(e.delay, rn_floor_div(delay + t->lowest, t->advance) * t->period);
     bounds_of(t, -e.delay, e.rows, &low, &high);
     rn_taps taps = {rn_step_frames(rw, rn_time_of(rw, x), -low), 1, high - low + 1, 1};
     taps.frames.count = 1;

@@ -23,6 +23,7 @@ typedef struct {
     rn_pad_mode mode;
     int64_t before, after;
     rn_value *fill;
+    int64_t lowest; /* with RN_PAD_EDGE, this frame also stands in for those before it */
 } rn_margin;
 
 /* What the step has made of a value with time axes. */

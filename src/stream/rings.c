@@ -179,8 +179,9 @@ static rn_value *read_mirrored(rn_rewriter *rw, arrivals in, const rn_margin *ma
     int64_t back = margin->before + (margin->mode == RN_PAD_EDGE ? 1 : 2) * margin->after;
     rn_frames window = {frames.rate, rn_max_i64(frames.delay + back, in.frames.delay)};
     window.count = window.delay - in.frames.delay + in.frames.count;
-    rn_signal sources = {RN_SIGNAL_SOURCE, RN_I32,         frames,          in.clock->id,
-                         margin->mode,     margin->before, .window = window};
+    rn_signal sources = {
+        RN_SIGNAL_SOURCE, RN_I32,         frames,           in.clock->id,
+        margin->mode,     margin->before, .window = window, .lowest = margin->lowest};
     return rn_gather(rw->b, read_run(rw, in, window.delay, window.count),
                      rn_signal_input(rw, &sources), in.axis, 0);
 }

@@ -50,6 +50,7 @@ static int64_t source_of(const rn_signal *signal, const rn_moment *moment, int64
                          int64_t length)
 {
     int64_t first = moment->position * signal->window.rate - signal->window.delay;
+    frame = signal->lowest > 0 ? rn_max_i64(frame, signal->lowest) : frame;
     int64_t source = rn_pad_source(signal->mode, frame, rn_max_i64(length, 1));
     return rn_clamp_i64(source - first, 0, signal->window.count - 1);
 }

@@ -53,6 +53,7 @@ typedef struct {
 
     int64_t slots;
     rn_frames window;
+    int64_t lowest;                 /* if positive, the source of all frames before it */
     int64_t stride, taps, dilation; /* `frames` counts the windows, at the rate of their taps */
 } rn_signal;
 

@@ -157,6 +157,22 @@ bool rn_pads_time(const rn_timeline *timeline, const rn_node *node)
            (is_idle && timing->times[0].outer == 1);
 }
 
+/* Whether a constant serves only to say which frames gathers take. They examine the finished table,
+ * whose end may be clamped to the length. */
+static bool only_picks_frames(const rn_timeline *timeline, const rn_value *value)
+{
+    for (int i = 0; i < value->user_count; i++) {
+        const rn_node *user = value->users[i];
+        bool picks = user->op == &rn_op_gather && !user->in[0]->constant &&
+                     is_time(rn_timing_of(timeline, user->in[0]),
+                             ((const rn_gather_attrs *)user->attrs)->axis);
+        if (!picks && (user->out_count > 1 || !user->out[0]->constant ||
+                       !only_picks_frames(timeline, user->out[0])))
+            return false;
+    }
+    return !value->is_output;
+}
+
 rn_status rn_check_twin(const rn_timeline *timeline, const rn_node *node, rn_value *const *twins)
 {
     const rn_value *out = node->out[0];
@@ -171,8 +187,11 @@ rn_status rn_check_twin(const rn_timeline *timeline, const rn_node *node, rn_val
     RN_TRY(check_attributes(node, twin, timing));
     if (node->op == &rn_op_pad && !rn_pads_time(timeline, node))
         RN_TRY(check_description(node, twin));
-    for (int i = 0; i < node->in_count; i++)
+    rn_status status = RN_OK;
+    for (int i = 0; status == RN_OK && i < node->in_count; i++)
         if (node->in[i] && node->in[i]->constant)
-            RN_TRY(check_constant(timeline, node, twin, i));
-    return RN_OK;
+            status = check_constant(timeline, node, twin, i);
+    bool is_excused = status == RN_ERR_UNSUPPORTED && out->constant && node->out_count == 1 &&
+                      only_picks_frames(timeline, out);
+    return is_excused ? RN_OK : status;
 }

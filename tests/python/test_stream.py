@@ -54,6 +54,12 @@ def by_length(net, x):
     return net.Div(x, net.Cast(net.length(x), to=TensorProto.FLOAT), name="culprit")
 
 
+def before_the_last(net, x):
+    """The length may clamp the index of a frame, but not one that is used as a number too."""
+    index = net.Min(net.Add(net.positions(x), 1), net.Sub(net.length(x), 1), name="culprit")
+    return net.Add(net.Gather(x, index, axis=2), net.Cast(index, to=TensorProto.FLOAT))
+
+
 def centre_crop(net, x):
     start = net.Unsqueeze(net.Div(net.length(x), 2), [0])
     return net.Slice(x, start, [END], [2], name="culprit")
@@ -77,6 +83,7 @@ REFUSALS = {
     "has no mask that hides": lambda net, x: attend(net, x, net.LessOrEqual, "culprit"),
     "sums over all of time": lambda net, x: net.MatMul(x, time_middle(net, x), name="culprit"),
     "a number that depends on the total length": by_length,
+    "uses a number that depends": before_the_last,
     "depends on the total length": centre_crop,
     "does not walk forward": lambda net, x: net.Slice(x, [-1], [-END], [2], [-1], name="culprit"),
     "from a fixed place": lambda net, x: net.Add(x, net.Slice(x, [-1], [END], [2], name="culprit")),
@@ -202,6 +209,43 @@ def test_inputs_and_outputs_at_different_rates():
     slow = net.Add(x, convolve(net, fast, 200, 4, strides=[160], pads=[40, 0]))
     stream = check(net, slow, net.Relu(fast), length=9, pulse=2)
     assert [port.shape[2] for port in stream.inputs] == [2, 320]
+
+
+@pytest.mark.parametrize("length", [1, 2, 37])
+def test_edge_padding_spelled_as_a_concat(length):
+    net, x = one_sequence()
+    first, last = net.Slice(x, [0], [1], [2]), net.Slice(x, [-1], [END], [2])
+    parts = [net.Tile(first, [1, 1, 2]), first, x, net.Expand(last, [1, 4, 2])]
+    y = convolve(net, type(x)(net.Concat(*parts, axis=2), 4), 6)
+    assert check(net, y, length=length).latency == 2
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 37])
+@pytest.mark.parametrize("scale, pulse", [(2, 1), (3, 2), (4, 1)])
+def test_linear_interpolation_spelled_as_gathers(length, scale, pulse):
+    """As PyTorch exports it. The later frame's index is clamped at 1 and at the last frame."""
+    net, x = one_sequence()
+    rows = net.Cast(net.Range(0, net.Mul(net.length(x), scale), 1), to=TensorProto.FLOAT)
+    place = net.Clip(net.Sub(net.Mul(net.Add(rows, 0.5), 1 / scale), 0.5), 0.0)
+    earlier = net.Cast(place, to=TensorProto.INT64)
+    later = net.Clip(net.Add(earlier, 1), None, net.Sub(net.length(x), 1))
+    low, high = (net.Gather(x, index, axis=2) for index in (earlier, later))
+    weight = net.Sub(place, net.Cast(earlier, to=TensorProto.FLOAT))
+    check(net, net.Add(low, net.Mul(net.Sub(high, low), weight)), high, length=length, pulse=pulse)
+
+
+@pytest.mark.parametrize("length", range(1, 5))
+def test_a_mean_counts_its_padding_at_lengths_of_either_parity(length):
+    net, x = one_sequence()
+    window = {"kernel_shape": [2], "strides": [2], "pads": [1, 1], "ceil_mode": 1}
+    padded = net.Pad(x, [0, 0, 1, 0, 0, 0], mode="edge")
+    check(net, net.AveragePool(padded, count_include_pad=1, **window), length=length)
+
+
+def test_a_sequence_that_is_empty_on_the_way():
+    net, x = one_sequence()
+    y = net.Concat(net.weights(1, 4, 4), convolve(net, x, 3, 4), axis=2)
+    check(net, convolve(net, type(x)(y, 4), 2, strides=[2]), length=1)
 
 
 def test_stft_with_a_long_hop_and_reflection():

@@ -5,6 +5,7 @@
 Builds with assertions fill what no real frame may depend on with NaN.
 """
 
+import numpy as np
 import pytest
 from stream_suite import LAYERS, assert_frames_equal, joined, random_net, streamed
 from stream_suite.feeding import chunk_of
@@ -28,7 +29,8 @@ def pytest_generate_tests(metafunc):
 
 
 def whole_runs(net, lengths):
-    """Inputs and outputs at or a little above these lengths, where the model takes one."""
+    """Inputs and outputs at or a little above these lengths, where the model takes one. A
+    pool over an empty sequence gives infinities, which leave nothing to compare."""
     checked = [name for name, _ in net.divisible]
     session = runnel.Session(net.model(*net.outputs, *checked), "cpu", threads=1)
     runs = []
@@ -42,7 +44,7 @@ def whole_runs(net, lengths):
             outputs = {y.name: results[y.name] for y in net.outputs}
             if all(
                 results[name].shape[2] % divisor == 0 for name, divisor in net.divisible
-            ) and all(y.size for y in outputs.values()):
+            ) and all(y.size and np.isfinite(y).all() for y in outputs.values()):
                 runs.append((feeds, outputs))
                 break
     if not runs:
