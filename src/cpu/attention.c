@@ -288,16 +288,38 @@ static float *partial_of(const worker *w, int64_t item, int64_t row)
            (item * w->a->rows + row) * (SUMS + w->a->sizes.value_width);
 }
 
+/* Memory is idle while a block's later rows are worked on, so each row fetches a share of the next
+ * block. After a head's last, that is likely the first of the same `keys` in the next head. */
+static void look_ahead(const worker *w, int64_t shared, int64_t row, rn_key_range keys,
+                       rn_attend_job *job)
+{
+    const attention *a = w->a;
+    int64_t first = job->first + BLOCK;
+    if (first >= keys.end && shared + 1 < a->sizes.batch * a->sizes.key_heads) {
+        shared++;
+        first = keys.first;
+    }
+    int64_t each = rn_ceil_div(rn_clamp_i64(keys.end - first, 0, BLOCK), a->rows);
+    place at = {shared / a->sizes.key_heads, shared % a->sizes.key_heads, first + row * each};
+    for (int i = KEY; i <= VALUE; i++) {
+        int64_t width = i == KEY ? a->sizes.width : a->sizes.value_width;
+        bool helps = at.token < keys.end && a->in[i].strides[TOKENS] == width;
+        job->upcoming[i - KEY] = helps ? element(w, i, at, 0) : NULL;
+        job->upcoming_bytes[i - KEY] =
+            helps ? (size_t)(each * width) * rn_type_size(a->in[i].type) : 0;
+    }
+}
+
 static void attend_split(const worker *w, int64_t item)
 {
     const attention *a = w->a;
     int64_t shared = item / a->splits;
     place places[MAX_PANEL];
     int32_t from[MAX_PANEL], until[MAX_PANEL];
-    rn_key_range keys = locate_rows(w, shared, 0, a->rows, places, from, until);
-    int64_t share = rn_round_up(rn_ceil_div(keys.end - keys.first, a->splits), BLOCK);
-    keys.first += item % a->splits * share;
-    keys.end = rn_min_i64(keys.end, keys.first + share);
+    const rn_key_range all = locate_rows(w, shared, 0, a->rows, places, from, until);
+    int64_t share = rn_round_up(rn_ceil_div(all.end - all.first, a->splits), BLOCK);
+    int64_t start = all.first + item % a->splits * share;
+    const rn_key_range keys = {start, rn_min_i64(all.end, start + share)};
     for (int64_t r = 0; r < a->rows; r++) {
         float *partial = partial_of(w, item, r);
         memset(partial, 0, (size_t)(SUMS + a->sizes.value_width) * sizeof *partial);
@@ -326,6 +348,7 @@ static void attend_split(const worker *w, int64_t item)
                 load_row(w, BIAS, places[r], first + skipped, count, w->bias);
                 job.bias = w->bias;
             }
+            look_ahead(w, shared, r, all, &job);
             w->range->kernels->attend_one(&job);
         }
     }

@@ -264,6 +264,10 @@ typedef struct {
     const int32_t *from, *until; /* of a panel: the keys that each query sees */
     float *scores;               /* [count]; scratch */
 
+    /* For one query: a run of keys and one of values that are worth fetching meanwhile. */
+    const char *upcoming[2];
+    size_t upcoming_bytes[2];
+
     /* So far: the largest score, the sum of exp(score - peak), and the values by those weights. */
     float *peaks, *totals, *sums;
 } rn_attend_job;

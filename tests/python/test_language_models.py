@@ -41,16 +41,16 @@ def test_smollm_gives_the_text_of_transformers(chosen_device):
 
     model = runnel.LanguageModel(built("fp32"), chosen_device, strict=True)
     pieces = list(model.generate(QUESTION, max_tokens=48))
-    print("".join(pieces))
     assert "".join(pieces) == expected
     assert len(pieces) > 20
     assert model.session.plan()["plans_built"] == 2
 
 
 def test_smollm_makes_sense_at_four_bits(chosen_device):
-    text = "".join(runnel.generate(built("int4"), QUESTION, chosen_device, max_tokens=48))
-    print(text)
-    assert "Paris" in text
+    """The question is short: so small a model, rounded so plainly, rambles in any engine."""
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    text = "".join(runnel.generate(built("int4"), question, chosen_device, max_tokens=48))
+    assert text.startswith("The capital of France is Paris")
 
 
 def export_with_concat(module, path, dynamo, opset):

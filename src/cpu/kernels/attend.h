@@ -11,6 +11,7 @@ enum {
     QUERY_LANES = QUERY_VECTORS * LANES,
     ATTEND_ROWS = LANES == 16 ? 8 : 4, /* sums of a tile, for each vector of queries */
     VALUE_VECTORS = 4,
+    LINE_BYTES = 64,
 };
 
 /* What to subtract from scores before their exponential: never minus infinity from itself. */
@@ -166,6 +167,14 @@ static void attend_lanes(const rn_attend_job *job)
 
 /* ---- One query ---- */
 
+/* Fetches the share of an upcoming run that goes with the block's keys from `first` to `end`. */
+INLINE void fetch_share(const rn_attend_job *job, int run, size_t first, size_t end)
+{
+    size_t bytes = job->upcoming_bytes[run], each = bytes / job->count + 1;
+    for (size_t at = first * each; at < least(end * each, bytes); at += LINE_BYTES)
+        __builtin_prefetch(job->upcoming[run] + at, 0, 2);
+}
+
 /* The query's products with LANES keys from `first` on, of which the last may stand in for more. */
 INLINE vf score_keys(const rn_attend_job *job, size_t first)
 {
@@ -201,6 +210,8 @@ INLINE void add_values(const rn_attend_job *job, vf keep, size_t column, int vec
     vf sums[VALUE_VECTORS] = {{0}};
     const float *values = job->values + column;
     for (size_t k = 0; k < job->count; k++) {
+        if (column == 0 && k % LANES == 0)
+            fetch_share(job, 1, k, k + LANES);
         vf weight = vf_splat(job->scores[k]);
         UNROLLED
         for (int v = 0; v < vectors; v++)
@@ -219,8 +230,10 @@ static void attend_one(const rn_attend_job *job)
 {
     const size_t count = job->count;
     float *scores = job->scores;
-    for (size_t k = 0; k < count; k += LANES)
+    for (size_t k = 0; k < count; k += LANES) {
+        fetch_share(job, 0, k, k + LANES);
         vf_store(scores + k, score_keys(job, k));
+    }
     for (size_t i = job->width / LANES * LANES; i < job->width; i++)
         for (size_t k = 0; k < count; k++)
             scores[k] += job->queries[i] * job->keys[(ptrdiff_t)k * job->key_pitch + (ptrdiff_t)i];

@@ -71,6 +71,12 @@ static rn_value *per_sequence(rn_builder *b, rn_value *numbers, const rn_value *
     return rn_reshape(b, rn_cast(b, numbers, RN_I32), RN_SHAPE(rn_dim(query, BATCH), 1, 1, 1));
 }
 
+/* Passes merge equal iotas, but not equal extents. So this way all layers share their positions. */
+static rn_value *token_count(rn_builder *b, const rn_value *x)
+{
+    return rn_slice(b, rn_iota(b, RN_I32, rn_dim(x, TOKENS) + 1), 0, rn_dim(x, TOKENS), 1);
+}
+
 /* The positions that a cache of `kept` needs: as many as it has, if it has room to spare. */
 static int64_t cache_extent(rn_builder *b, rn_value *const *in, int64_t kept, rn_value **starts)
 {
@@ -115,8 +121,8 @@ static void lower_grouped_query(rn_builder *b, const rn_source_node *node, rn_va
     /* A prompt that is shorter than the batch's longest is padded on the right. */
     rn_value *lengths =
         rn_with_scalar(b, RN_EXPR_ADD, per_sequence(b, in[LAST_POSITIONS], in[QUERY]), 1);
-    rn_value *fresh = in[QUERY_COUNTS] ? per_sequence(b, in[QUERY_COUNTS], in[QUERY])
-                                       : rn_cast(b, rn_onnx_extent(b, in[QUERY], TOKENS), RN_I32);
+    rn_value *fresh =
+        in[QUERY_COUNTS] ? per_sequence(b, in[QUERY_COUNTS], in[QUERY]) : token_count(b, in[QUERY]);
     rn_value *starts = rn_with_scalar(b, RN_EXPR_MAX, rn_sub(b, lengths, fresh), 0);
     rn_value *places = rn_add(b, starts, rn_axis_index(b, RN_I32, &in[QUERY]->shape, TOKENS));
     if (rn_attr_int(b, node, "do_rotary", 0))
