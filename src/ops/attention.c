@@ -202,15 +202,23 @@ rn_value *rn_attention(rn_builder *b, rn_value *const in[RN_ATTENTION_INPUTS],
 
 /* ---- Spelled out ---- */
 
-/* A product in which the heads of `x` that share a head of `shared` are rows of one matrix. */
-static rn_value *grouped_product(rn_builder *b, rn_value *x, rn_value *shared, bool transposed)
+/* Where heads share keys, splits their axis in two, so that the products broadcast. Nothing then
+ * stands between those and the softmax, which is how a matrix unit needs them. */
+static rn_value *by_groups(rn_builder *b, rn_value *x, rn_value *const *in)
 {
-    rn_shape shape = x->shape;
-    int64_t groups = rn_dim(shared, HEADS), rows = shape.dims[HEADS] / groups * shape.dims[TOKENS];
-    x = rn_reshape(b, x, RN_SHAPE(shape.dims[BATCH], groups, rows, shape.dims[WIDTH]));
-    rn_value *y = rn_matmul(b, x, shared, NULL, &(rn_matmul_attrs){.transpose_b = transposed});
-    shape.dims[WIDTH] = rn_dim(y, WIDTH);
-    return rn_reshape(b, y, shape);
+    int64_t groups = rn_dim(in[KEY], HEADS), heads = rn_dim(x, HEADS);
+    if (groups == rn_dim(in[QUERY], HEADS))
+        return x;
+    groups = heads == 1 ? 1 : groups;
+    return rn_reshape(
+        b, x,
+        RN_SHAPE(rn_dim(x, BATCH), groups, heads / groups, rn_dim(x, TOKENS), rn_dim(x, WIDTH)));
+}
+
+static rn_value *by_heads(rn_builder *b, rn_value *x, const rn_value *query)
+{
+    return rn_reshape(
+        b, x, RN_SHAPE(rn_dim(query, BATCH), rn_dim(query, HEADS), rn_dim(x, -2), rn_dim(x, -1)));
 }
 
 static rn_value *keep_where(rn_builder *b, rn_value *mask, rn_value *x, double otherwise)
@@ -230,12 +238,16 @@ static rn_value *bounded_bias(rn_builder *b, rn_value *const *in)
     return keep_where(b, seen, in[BIAS] ? in[BIAS] : rn_scalar_like(b, in[QUERY], 0), -INFINITY);
 }
 
+static rn_value *over_keys(rn_builder *b, rn_value *scores, rn_reduce_kind kind)
+{
+    return rn_reduce(b, scores, kind, rn_axis(scores->shape.rank - 1));
+}
+
 static rn_value *softmax_with_sinks(rn_builder *b, rn_value *scores, rn_value *sinks)
 {
-    sinks = rn_along_axis(b, rn_cast(b, sinks, scores->type), HEADS, 4);
-    rn_value *peak = rn_max(b, rn_reduce(b, scores, RN_REDUCE_MAX, rn_axis(WIDTH)), sinks);
+    rn_value *peak = rn_max(b, over_keys(b, scores, RN_REDUCE_MAX), sinks);
     rn_value *weights = rn_unary(b, RN_EXPR_EXP, rn_sub(b, scores, peak));
-    rn_value *total = rn_reduce(b, weights, RN_REDUCE_SUM, rn_axis(WIDTH));
+    rn_value *total = over_keys(b, weights, RN_REDUCE_SUM);
     return rn_div(b, weights, rn_add(b, total, rn_unary(b, RN_EXPR_EXP, rn_sub(b, sinks, peak))));
 }
 
@@ -243,34 +255,45 @@ rn_value *rn_spell_attention(rn_builder *b, rn_value *const in[RN_ATTENTION_INPU
                              const rn_attention_attrs *attrs, rn_value *sinks,
                              rn_value *steps[RN_SCORES_STEPS])
 {
-    rn_value *unwanted[RN_SCORES_STEPS];
-    steps = steps ? steps : unwanted;
+    rn_value *made[RN_SCORES_STEPS];
     check_inputs(b, in);
 
-    /* Scores are float32 at least: before scaling, they would overflow a half. */
-    rn_value *x = rn_cast(b, in[QUERY], rn_compute_type(in[QUERY]->type));
-    x = rn_with_scalar(b, RN_EXPR_MUL, grouped_product(b, x, in[KEY], true), attrs->scale);
-    steps[RN_SCORES_SCALED] = x;
+    /* Scores are float32 at least: before scaling, they would overflow a half. Passes see to that
+     * on the way to a plain softmax, so there a matrix unit can read the query in halves. */
+    rn_type wide = rn_compute_type(in[QUERY]->type);
+    rn_value *x = sinks || steps || b->graph->is_probe ? rn_cast(b, in[QUERY], wide) : in[QUERY];
+    x = rn_matmul(b, by_groups(b, x, in), by_groups(b, in[KEY], in), NULL,
+                  &(rn_matmul_attrs){.transpose_b = true});
+    x = rn_cast(b, x, wide);
+    made[RN_SCORES_SCALED] = x = rn_with_scalar(b, RN_EXPR_MUL, x, attrs->scale);
     if (attrs->softcap > 0) {
         x = rn_unary(b, RN_EXPR_TANH, rn_with_scalar(b, RN_EXPR_DIV, x, attrs->softcap));
         x = rn_with_scalar(b, RN_EXPR_MUL, x, attrs->softcap);
     }
-    steps[RN_SCORES_CAPPED] = x;
+    made[RN_SCORES_CAPPED] = x;
     rn_value *bias = bounded_bias(b, in);
-    steps[RN_SCORES_BIASED] = x = bias ? rn_add(b, x, rn_cast(b, bias, x->type)) : x;
-    x = sinks ? softmax_with_sinks(b, x, sinks) : rn_softmax(b, x, WIDTH, false);
+    bias = bias ? by_groups(b, bias, in) : NULL;
+    made[RN_SCORES_BIASED] = x = bias ? rn_add(b, x, rn_cast(b, bias, x->type)) : x;
+    if (sinks) {
+        rn_require(b, rn_count(sinks) == 1 || rn_count(sinks) == rn_dim(in[QUERY], HEADS),
+                   "each head needs one sink");
+        sinks = by_groups(b, rn_along_axis(b, rn_cast(b, sinks, x->type), HEADS, 4), in);
+    }
+    x = sinks ? softmax_with_sinks(b, x, sinks) : rn_softmax(b, x, -1, false);
     if (attrs->zeros == RN_ZERO_NAN)
         x = rn_select(b, rn_binary(b, RN_EXPR_NE, x, x), rn_scalar(b, x->type, 0), x);
-    steps[RN_SCORES_WEIGHTS] = x;
+    made[RN_SCORES_WEIGHTS] = x;
 
     x = rn_cast(b, x, rn_compute_type(in[VALUE]->type));
-    x = rn_cast(b, grouped_product(b, x, in[VALUE], false), in[QUERY]->type);
+    x = rn_cast(b, rn_matmul(b, x, by_groups(b, in[VALUE], in), NULL, NULL), in[QUERY]->type);
     if (attrs->zeros == RN_ZERO_BLIND) {
-        rn_value *peak =
-            rn_reduce(b, bias ? bias : steps[RN_SCORES_BIASED], RN_REDUCE_MAX, rn_axis(WIDTH));
+        rn_value *peak = over_keys(b, bias ? bias : made[RN_SCORES_BIASED], RN_REDUCE_MAX);
         rn_value *sees = rn_with_scalar(b, RN_EXPR_NE, peak, -INFINITY);
         x = keep_where(b, sees, x, 0);
-        steps[RN_SCORES_WEIGHTS] = keep_where(b, sees, steps[RN_SCORES_WEIGHTS], 0);
+        made[RN_SCORES_WEIGHTS] = keep_where(b, sees, made[RN_SCORES_WEIGHTS], 0);
     }
+    for (int i = 0; steps && i < RN_SCORES_STEPS; i++)
+        steps[i] = by_heads(b, made[i], in[QUERY]);
+    x = by_heads(b, x, in[QUERY]);
     return attrs->tokens_first ? rn_move_axis(b, x, HEADS, TOKENS) : x;
 }

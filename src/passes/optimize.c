@@ -47,7 +47,9 @@ static void run_passes(rn_builder *b, void *context)
     job *j = context;
     rn_pass *pass = &j->pass;
     rn_join_causal_convs(pass);
-    if (!j->options->fuses_attention)
+    if (j->options->fuses_attention) /* before and after simplifying, which hides some forms */
+        rn_fuse_attention(b);
+    else
         rn_spell_out_attention(b, j->options->storage);
     rn_rewrite(pass, simplifying);
     rn_fold_delta_inputs(pass);

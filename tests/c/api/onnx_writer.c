@@ -151,6 +151,18 @@ rn_status load_accumulator(const rn_options *options, rn_model **out)
     return load_graph(&graph, options, out);
 }
 
+rn_status load_appender(const rn_options *options, rn_model **out)
+{
+    message graph = {0}, axis = ints_attribute("axis", 1, 1);
+    put_node(&graph, "Concat", NAMES("kept", "x"), "all", &axis);
+    put_node(&graph, "ReduceSum", NAMES("all"), "sum", NULL);
+    put_port(&graph, GRAPH_INPUT, "x", ONNX_FLOAT, 2, (int64_t[]){2, 1});
+    put_port(&graph, GRAPH_INPUT, "kept", ONNX_FLOAT, 2, (int64_t[]){2, -1});
+    put_port(&graph, GRAPH_OUTPUT, "all", ONNX_FLOAT, 2, (int64_t[]){2, -1});
+    put_port(&graph, GRAPH_OUTPUT, "sum", ONNX_FLOAT, 2, (int64_t[]){1, 1});
+    return load_graph(&graph, options, out);
+}
+
 rn_status load_staged(const rn_options *options, rn_model **out)
 {
     message body = {0}, attribute = {0}, graph = {0};

@@ -13,6 +13,9 @@ rn_status load_residual_conv(const rn_options *options, rn_model **out);
 /* x [n] and total [n] -> sum = total + reversed x. */
 rn_status load_accumulator(const rn_options *options, rn_model **out);
 
+/* x [2, 1] and kept [2, n] -> all = kept with x behind it, and sum = the sum of all that. */
+rn_status load_appender(const rn_options *options, rn_model **out);
+
 /* x [n] and trips -> y, which is x doubled `trips` times by a Loop, and where = NonZero(y). */
 rn_status load_staged(const rn_options *options, rn_model **out);
 

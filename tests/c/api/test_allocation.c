@@ -12,8 +12,10 @@
 #include <unistd.h>
 
 #include "api/onnx_writer.h"
+#include "api/session.h"
 #include "api/sessions.h"
 #include "base/error.h"
+#include "plan/stage.h"
 
 static atomic_long allocations, locks, doomed = -1;
 
@@ -90,10 +92,40 @@ static void expect_steady(model_loader *load, rn_status (*run)(rn_session *, int
     rn_session_free(session);
 }
 
+#define GROWING SETTINGS("threads", "1", "state", "all=kept", "capacity", "50")
+
+/* Adds 3 to the sum. */
+static rn_status append(rn_session *session)
+{
+    static float column[] = {1, 2};
+    rn_tensor x = host_tensor(RN_F32, 2, (const int64_t[]){2, 1}, column);
+    rn_status status = rn_session_set_input(session, 0, &x);
+    return status == RN_OK ? rn_session_run(session) : status;
+}
+
+static void expect_steady_growth(const char *device)
+{
+    rn_session *session;
+    expect_ok(open_session(load_appender, device, GROWING, &session));
+    long when_warm = 0;
+    for (int length = 1; length <= 50; length++) {
+        expect_ok(append(session));
+        assert_true(*(float *)output_data(session, 1) == 3.0f * (float)length);
+        when_warm = length == 5 ? allocations : when_warm;
+    }
+    assert_int_equal(allocations, when_warm);
+
+    /* The cache was written where it lies: the program never needed memory for it. */
+    const rn_program *program = rn_growth_program(session->growth);
+    assert_null(program->blocks[program->path[0]->first_register].handle);
+    rn_session_free(session);
+}
+
 static void steady_on(const char *device)
 {
     expect_steady(load_residual_conv, run_conv, device);
     expect_steady(load_staged, run_staged, device);
+    expect_steady_growth(device);
 }
 
 static void a_steady_run_allocates_nothing(void **state)
@@ -131,11 +163,33 @@ static void expect_recovery(model_loader *load, rn_status (*run)(rn_session *, i
     }
 }
 
+/* The second run looks for a plan for all lengths. The state must outlive any failure in that. */
+static void expect_recovery_while_growing(void)
+{
+    long total = 0;
+    for (long victim = -1; victim < total; victim++) {
+        rn_session *session;
+        expect_ok(open_session(load_appender, "cpu", GROWING, &session));
+        expect_ok(append(session));
+        allocations = 0;
+        doomed = victim;
+        rn_status status = append(session);
+        doomed = -1;
+        total = victim < 0 ? allocations : total;
+        if (status != RN_OK)
+            expect_failure(status, RN_ERR_MEMORY, "out of memory");
+        expect_ok(append(session));
+        assert_true(*(float *)output_data(session, 1) == (status == RN_OK ? 9 : 6));
+        rn_session_free(session);
+    }
+}
+
 static void a_failed_allocation_is_an_error_and_no_more(void **state)
 {
     (void)state;
     expect_recovery(load_residual_conv, run_conv);
     expect_recovery(load_staged, run_staged);
+    expect_recovery_while_growing();
 }
 
 enum { LANES = 5, FRAMES = 7, WIDTH = 3 };
