@@ -8,6 +8,9 @@
 #include "gpu/expression.h"
 #include "gpu/ring.h"
 #include "gpu/task.h"
+#include "gpu/view.h"
+#include "ops/copy.h"
+#include "ops/map.h"
 
 /* Leaves kernels room to round an index up to a whole tile or group. */
 #define MAX_INDEX (INT32_MAX - (1 << 20))
@@ -194,11 +197,12 @@ static const char *const input_names[RN_GPU_MAX_OPERANDS] = {
 };
 
 /* Adds the numbers that rn_broadcast_input describes. */
-static void add_broadcast(rn_launch *launch, const rn_value *value, rn_shape shape,
-                          rn_broadcast_input *input)
+static void add_broadcast(rn_launch *launch, const rn_value *value, const rn_view *view,
+                          rn_shape shape, rn_broadcast_input *input)
 {
-    int64_t strides[1][RN_MAX_RANK];
-    rn_broadcast_strides(&value->shape, &shape, strides[0]);
+    int64_t strides[1][RN_MAX_RANK] = {{0}};
+    for (int k = 1; k <= view->shape.rank; k++)
+        strides[0][shape.rank - k] = view->strides[view->shape.rank - k];
     rn_merge_axes(&shape, strides, 1);
     int last = shape.rank - 1;
     input->walks_first = strides[0][0] != 0;
@@ -206,8 +210,14 @@ static void add_broadcast(rn_launch *launch, const rn_value *value, rn_shape sha
 
     rn_binding own = rn_is_weight(value) ? RN_BIND_CONSTANT : RN_BIND_EXTENT;
     bool fixed = shape.rank == 1 || (input->walks_last && rn_is_weight(value));
-    add_number(launch, shape.rank == 1 || shape.dims[last] % 4 == 0,
-               fixed ? RN_BIND_CONSTANT : RN_BIND_NUMBER);
+    bool is_dense = view->base == value, aligned = shape.rank == 1 || shape.dims[last] % 4 == 0;
+    if (!is_dense && input->walks_last) {
+        aligned = aligned && strides[0][last] == 1 && view->start % 4 == 0;
+        for (int axis = 0; axis < last; axis++)
+            aligned = aligned && strides[0][axis] % 4 == 0;
+    }
+    add_number(launch, aligned, fixed && is_dense ? RN_BIND_CONSTANT : RN_BIND_NUMBER);
+    add_number(launch, view->start, is_dense ? RN_BIND_CONSTANT : RN_BIND_NUMBER);
 
     int64_t divisor = 1;
     for (int axis = last; axis >= 0; divisor *= shape.dims[axis--]) {
@@ -220,6 +230,20 @@ static void add_broadcast(rn_launch *launch, const rn_value *value, rn_shape sha
     }
 }
 
+/* A map reads through a copy that is made for it alone, while the launch has room for the
+ * numbers. It does not reach for an input of the graph, which a later reader would keep from being
+ * updated in place. */
+static rn_view view_of_input(const rn_launch *launch, const rn_node *node, rn_value *value)
+{
+    const rn_recipe *recipe = &launch->recipe;
+    const rn_node *copy = rn_sole_producer(value, &rn_op_copy);
+    rn_view view = rn_view_deepest(value);
+    bool saves = node->op == &rn_op_map && rn_count(value) == rn_count(node->out[0]) && copy &&
+                 !rn_copy_is_contiguous(copy) && view.base->type == value->type &&
+                 view.base->producer && recipe->argument_count < RN_GPU_MAX_ARGUMENTS / 2;
+    return saves ? view : rn_view_dense(value);
+}
+
 static void add_expression_input(rn_launch *launch, rn_epilogue *epilogue, int index)
 {
     rn_recipe *recipe = &launch->recipe;
@@ -230,16 +254,19 @@ static void add_expression_input(rn_launch *launch, rn_epilogue *epilogue, int i
     }
     if (!has_room(launch, recipe->parameter_count, RN_GPU_MAX_OPERANDS, "operands"))
         return;
-    bool has_room_for_cursors = 2 * node->in_count < RN_GPU_MAX_OPERANDS;
-    (has_room_for_cursors ? rn_launch_read_in_place : rn_launch_read)(
-        launch, input_names[recipe->parameter_count], node->in[index]);
+    rn_view view = view_of_input(launch, node, node->in[index]);
+    /* What is claimed runs later than its node would, perhaps after a ring has moved on. */
+    bool reads_rings = 2 * node->in_count < RN_GPU_MAX_OPERANDS &&
+                       epilogue == &recipe->epilogues[RN_EPILOGUE_RESULT];
+    (reads_rings ? rn_launch_read_in_place
+                 : rn_launch_read)(launch, input_names[recipe->parameter_count], view.base);
     if (launch->status != RN_OK)
         return;
     rn_broadcast_input *input = &epilogue->inputs[epilogue->input_count++];
     *input = (rn_broadcast_input){.input = (int16_t)index,
                                   .parameter = (int16_t)(recipe->parameter_count - 1),
                                   .first = (int16_t)recipe->number_count};
-    add_broadcast(launch, node->in[index], node->out[0]->shape, input);
+    add_broadcast(launch, node->in[index], &view, node->out[0]->shape, input);
 }
 
 static void add_epilogue(rn_launch *launch, rn_epilogue_role role, const rn_node *node)

@@ -119,9 +119,10 @@ void rn_recipe_print_definitions(const rn_recipe *recipe, rn_text *text)
 /* Defines NAME_at(i), the position in the input of what output element i reads. */
 static void print_position(const rn_recipe *recipe, const rn_broadcast_input *input, rn_text *text)
 {
-    rn_text_printf(text, "#define %s_at(i) (int)(0", recipe->parameters[input->parameter].name);
+    rn_text_printf(text, "#define %s_at(i) (int)(", recipe->parameters[input->parameter].name);
+    print_number(recipe->numbers[input->first + 1], text);
     for (int run = 0; run < input->run_count; run++) {
-        const rn_number *numbers = &recipe->numbers[input->first + 1 + 3 * run];
+        const rn_number *numbers = &recipe->numbers[input->first + 2 + 3 * run];
         rn_text_add(text, " + (u32)(i) / ");
         print_number(numbers[0], text);
         if (run < input->run_count - 1 || !input->walks_first) {

@@ -37,16 +37,16 @@ typedef struct {
     intptr_t access; /* an rn_access */
 } rn_parameter;
 
-/* How an expression's input is broadcast. The element for output `index` is at the sum, over the
- * runs of axes that the input walks, of index / divisor % extent * stride. */
+/* How an expression's input is broadcast. The element for output `index` is at a start plus the
+ * sum, over the runs of axes that the input walks, of index / divisor % extent * stride. */
 typedef struct {
     int16_t input;     /* of the node */
     int16_t parameter; /* of the recipe */
     int16_t run_count;
     int16_t walks_first, walks_last; /* whether the outermost and innermost axes are in a run */
 
-    /* Among the recipe's numbers: whether each aligned four outputs stay within the innermost run,
-     * or gap between runs; then each run's divisor, extent and stride, innermost first. */
+    /* Among the recipe's numbers: whether each aligned four outputs read one element or one aligned
+     * vector; the start; then each run's divisor, extent and stride, innermost first. */
     int16_t first;
 } rn_broadcast_input;
 

@@ -82,6 +82,20 @@ rn_view rn_view_deepest(rn_value *value)
     return follow(value, MAX_DEPTH);
 }
 
+rn_value *rn_view_unshaped(rn_value *value)
+{
+    const rn_node *reshape = rn_made_by(value, &rn_op_reshape);
+    return reshape && only_moves(reshape) ? rn_view_unshaped(reshape->in[0]) : value;
+}
+
+const rn_node *rn_sole_producer(rn_value *value, const rn_op *op)
+{
+    const rn_value *made = rn_view_unshaped(value);
+    while (value != made && rn_used_once(value))
+        value = value->producer->in[0];
+    return rn_used_once(value) && !made->constant ? rn_made_by(made, op) : NULL;
+}
+
 static void swap_last_two(int64_t *numbers, int count)
 {
     int64_t last = numbers[count - 1];

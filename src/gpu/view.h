@@ -19,6 +19,13 @@ rn_view rn_view_dense(rn_value *value);
  * A copy may change the width of floats, so `base` may be float32 for float16, or the reverse. */
 rn_view rn_view_deepest(rn_value *value);
 
+/* The value that `value` is a reshape of, with the same type, or else `value` itself. */
+rn_value *rn_view_unshaped(rn_value *value);
+
+/* The node that makes `value`, but for reshapes, if it is an `op` that has no other reader and is
+ * no constant. Otherwise NULL. */
+const rn_node *rn_sole_producer(rn_value *value, const rn_op *op);
+
 /* Swaps the last two axes. */
 void rn_view_transpose(rn_view *view);
 

@@ -178,6 +178,43 @@ static rn_value *flatten_concat(rn_builder *b, const rn_node *concat)
     return count > concat->in_count ? rn_concat(b, parts, count, axis) : NULL;
 }
 
+/* Whether `second` reads what `first` would go on to read along `axis`, and as much. */
+static bool continues_copy(const rn_node *first, const rn_node *second, int axis)
+{
+    const rn_copy_attrs *x = first->attrs, *y = second->attrs;
+    bool same = first->in[0] == second->in[0] && rn_same_form(first->out[0], second->out[0]);
+    for (int k = 0; same && k < x->shape.rank; k++)
+        same = x->axis[k] == y->axis[k] && x->step[k] == y->step[k] &&
+               y->start[k] == x->start[k] + (k == axis ? x->step[k] * x->shape.dims[k] : 0);
+    return same;
+}
+
+/* concat(-v, u) = flip(x) * (-1, 1), for the halves u and v of x. Rotary embeddings do this. */
+static rn_value *swap_halves(rn_builder *b, const rn_node *concat)
+{
+    int axis = ((const rn_concat_attrs *)concat->attrs)->axis;
+    const rn_value *out = concat->out[0];
+    const rn_node *neg = concat->in_count == 2 ? rn_computed_by(concat->in[0], RN_EXPR_NEG) : NULL;
+    const rn_node *v = neg ? rn_made_by(neg->in[0], &rn_op_copy) : NULL;
+    const rn_node *u = v ? rn_made_by(concat->in[1], &rn_op_copy) : NULL;
+    if (!u || !continues_copy(u, v, axis) || axis != out->shape.rank - 1 ||
+        out->shape.rank == RN_MAX_RANK || !rn_type_is_float(out->type) ||
+        u->in[0]->type != out->type)
+        return NULL;
+
+    rn_copy_attrs whole = *(const rn_copy_attrs *)u->attrs;
+    rn_shape halves = whole.shape;
+    int64_t half = halves.dims[axis];
+    whole.shape = out->shape;
+    halves.dims[axis] = 2;
+    rn_push_dim(b, &halves, half);
+    rn_value *x = rn_reshape(b, rn_copy(b, u->in[0], &whole), halves);
+    rn_value *signs[] = {rn_fill(b, out->type, RN_SHAPE(half), -1),
+                         rn_fill(b, out->type, RN_SHAPE(half), 1)};
+    x = rn_reshape(b, rn_flip(b, x, rn_axis(axis)), out->shape);
+    return rn_mul(b, x, rn_from_shape(rn_concat(b, signs, 2, 0)));
+}
+
 /* Whether known `indices` into an axis of this extent are start, start + step, ..., all valid. */
 static bool is_progression(rn_builder *b, rn_value *indices, int64_t extent, int64_t *start,
                            int64_t *step)
@@ -283,6 +320,7 @@ const rn_rule rn_movement_rules[] = {
     {&rn_op_reshape, reshape_before_transpose},
     {&rn_op_reshape, reshape_before_pad},
     {&rn_op_concat, flatten_concat},
+    {&rn_op_concat, swap_halves},
     {&rn_op_gather, gather_as_copy, .on_constants = true},
     {&rn_op_scatter, scatter_as_concat},
     {&rn_op_pool, simplify_pool},

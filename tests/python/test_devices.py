@@ -27,7 +27,7 @@ QUICK_GPU_CASES = {
         float_reduce arg_reduce softmax layer_norm matmul gemm empty_matmul
         integer_matmul integer_conv quantize qdq_conv cumulative_sum top_k recurrent
         packed_vector packed_matmul packed_embedding matrix_times_vector
-        shared_results false_identities growing_cache attention_over_a_cache
+        shared_results false_identities growing_cache attention_over_a_cache normed_vector
     """,
     "test_gpu_half": "conv depthwise_conv matmul softmax layer_norm",
 }

@@ -8,12 +8,17 @@
 
 #define COLUMNS ((VALUE_WIDTH + TEAM_SIZE - 1) / TEAM_SIZE)
 
-FUNCTION float product(PARAMETERS, int query, int key)
+#if MAKES_QUERY
+#define QUERY4(i) made[QUOTIENT(i, 4)]
+#else
+#define QUERY4(i) LOAD_SOME(q, query *WIDTH + (i), WIDTH - (i), WIDTH % 4 == 0)
+#endif
+
+FUNCTION float product(PARAMETERS, LOCAL const f32x4 *made, int query, int key)
 {
     f32x4 sums = SPLAT(f32, 0.0f);
     for (int i = 0; i < WIDTH; i += 4)
-        sums = sums + LOAD_SOME(q, query * WIDTH + i, WIDTH - i, WIDTH % 4 == 0) *
-                          LOAD_SOME(k, key * WIDTH + i, WIDTH - i, WIDTH % 4 == 0);
+        sums = sums + QUERY4(i) * LOAD_SOME(k, key * WIDTH + i, WIDTH - i, WIDTH % 4 == 0);
     float score = ((sums.x + sums.y) + (sums.z + sums.w)) * SCALE;
 #if HAS_SOFTCAP
     score = SOFTCAP * safe_tanh(score / SOFTCAP);
@@ -25,11 +30,17 @@ KERNEL
 {
     TEAM_SHARED(float, partial);
     SHARED float weights[GROUP_SIZE];
+    SHARED f32x4 made[MAKES_QUERY ? WIDTH / 4 : 1];
     BEGIN();
     int row = QUOTIENT(TEAM, SPLITS), token = REMAINDER(row, QUERIES);
     int head = REMAINDER(QUOTIENT(row, QUERIES), HEADS), sequence = QUOTIENT(row, QUERIES * HEADS);
     int first_key = QUOTIENT(sequence * HEADS + head, SHARING) * KEYS;
     WAIT_FOR_INPUTS();
+#if MAKES_QUERY
+    for (int i = MEMBER; i < WIDTH / 4; i += TEAM_SIZE)
+        made[i] = INNER_APPLY4(INNER_FETCH4(row * WIDTH + 4 * i), SPLAT(f32, 0));
+    BARRIER();
+#endif
 
     int first = 0, end = KEYS;
 #if HAS_UNTIL
@@ -50,7 +61,7 @@ KERNEL
         int key = block + MEMBER;
         float score = -INFINITY;
         if (key < end) {
-            score = product(ARGUMENTS, row, first_key + key);
+            score = product(ARGUMENTS, made, row, first_key + key);
 #if HAS_BIAS
             const int strides[4] = BIAS_STRIDES;
             score += LOAD(bias, sequence * strides[0] + head * strides[1] + token * strides[2] +

@@ -2,6 +2,12 @@
  * rows of `update`. Each SHARING neighbouring matrices start those at the same row. THREADS threads
  * share the work, so that few need to start when `y` is `x` and only the update is left to do. */
 
+#if MAKES_UPDATE
+#define UPDATE(i) INNER_FINISH(i, 0.0f)
+#else
+#define UPDATE(i) LOAD(update, i)
+#endif
+
 /* -1 if the rows do not fit. */
 FUNCTION int start_of(PARAMETERS, int outer)
 {
@@ -18,7 +24,7 @@ KERNEL
     for (int i = ITEM; i < OUTER * LENGTH * INNER; i += THREADS) {
         int outer = QUOTIENT(i, max(LENGTH * INNER, 1)), start = start_of(ARGUMENTS, outer);
         if (start >= 0)
-            STORE(y, i + (outer * (EXTENT - LENGTH) + start) * INNER, LOAD(update, i));
+            STORE(y, i + (outer * (EXTENT - LENGTH) + start) * INNER, UPDATE(i));
         else if (i == outer * LENGTH * INNER && REMAINDER(outer, SHARING) == 0)
             REPORT_BAD_INDEX();
     }

@@ -7,6 +7,7 @@
 
 #define TEAM_SIZE 64
 #define MAX_SPLITS 32
+#define MAX_MADE_WIDTH 256
 
 enum { BATCH, HEADS, TOKENS };
 
@@ -44,6 +45,19 @@ static void launch_masks(rn_launch *launch, const rn_node *node, const rn_attent
     }
 }
 
+/* The map before it, which is mostly a rotation, is cheap enough to repeat in each group. */
+static void launch_query(rn_launch *launch, rn_value *query)
+{
+    const rn_node *map = rn_claimable_map(launch->draft, query);
+    int64_t width = rn_dim(query, -1);
+    bool makes = map && width % 4 == 0 && width <= MAX_MADE_WIDTH;
+    rn_launch_constant(launch, "MAKES_QUERY", makes);
+    if (makes)
+        rn_launch_inner(launch, map);
+    else
+        rn_launch_read(launch, "q", query);
+}
+
 static rn_status plan(rn_draft *draft, const rn_node *node)
 {
     const rn_attention_attrs *attrs = node->attrs;
@@ -57,7 +71,7 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "attention", rn_kernel_attention);
-    rn_launch_read(&launch, "q", node->in[RN_ATTENTION_QUERY]);
+    launch_query(&launch, node->in[RN_ATTENTION_QUERY]);
     rn_launch_read(&launch, "k", node->in[RN_ATTENTION_KEY]);
     rn_launch_read(&launch, "v", node->in[RN_ATTENTION_VALUE]);
     launch_masks(&launch, node, &s);

@@ -6,8 +6,10 @@
 #include "gpu/variants/parts.h"
 #include "gpu/variants/portable.h"
 #include "gpu/variants/tiling.h"
+#include "gpu/view.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/norm.h"
 
 enum {
     QUAD = 4,
@@ -15,11 +17,49 @@ enum {
     LINE_BYTES = 128,
     SECTOR_BYTES = 32, /* the least that neighbouring threads should read together */
     ROOMY_ACCUMULATORS = 16,
+    MAX_NORMALIZED_DEPTH = 4096,
+    SHARED_BYTES_PER_THREAD = 32, /* at most, besides the row */
 };
 
 static int64_t row_count(const rn_node *matmul)
 {
     return rn_count(matmul->out[0]) / rn_dim(matmul->out[0], -1);
+}
+
+/* The norm that makes the matmul's one row, if each group can do that for itself. Otherwise NULL.
+ */
+static const rn_node *claimable_norm(const rn_draft *draft, const rn_node *matmul)
+{
+    const rn_value *row = rn_view_unshaped(matmul->in[0]);
+    const rn_node *norm = rn_made_by(row, &rn_op_norm);
+    const rn_gpu_caps *caps = rn_caps(draft);
+    int64_t depth = rn_count(row), threads = rn_min_i64(RN_TEAM_GROUP_SIZE, caps->max_group_size);
+    int64_t spare_bytes = caps->local_bytes - threads * SHARED_BYTES_PER_THREAD;
+    if (!norm || row->constant || row->is_output || !rn_type_is_float(row->type) ||
+        depth % 4 != 0 || depth > MAX_NORMALIZED_DEPTH ||
+        depth * (int64_t)sizeof(float) > spare_bytes || !rn_can_claim(draft, norm))
+        return NULL;
+    rn_axes axes = ((const rn_norm_attrs *)norm->attrs)->axes;
+    for (int k = 0; k < row->shape.rank; k++)
+        if (rn_dim(row, k) != 1 && !rn_axes_has(axes, k))
+            return NULL;
+    return norm;
+}
+
+static void begin_matvec(rn_launch *launch, rn_draft *draft, const char *name, const rn_node *node,
+                         rn_matrices matrices)
+{
+    const rn_node *norm = claimable_norm(draft, node);
+    rn_launch_begin(launch, draft, name, rn_kernel_matvec);
+    matrices.x = norm ? norm->in[0] : NULL;
+    rn_launch_factors(launch, node, &matrices, 0, 0);
+    rn_launch_constant(launch, "NORMALIZES", norm != NULL);
+    if (norm) {
+        const rn_norm_attrs *attrs = norm->attrs;
+        rn_launch_inner(launch, norm);
+        rn_launch_constant(launch, "CENTERED", attrs->centered);
+        rn_launch_float(launch, "EPSILON", (float)attrs->epsilon);
+    }
 }
 
 /* `steps` is the number of loads for each quad, and `most` how many a thread may have under way. */
@@ -59,8 +99,7 @@ static rn_status plan_floats(rn_draft *draft, const rn_node *node)
     int64_t largest = rn_min_i64(RN_TEAM_GROUP_SIZE, caps->max_group_size) / teams;
 
     rn_launch launch;
-    rn_launch_begin(&launch, draft, "matvec", rn_kernel_matvec);
-    rn_launch_factors(&launch, node, &(rn_matrices){1, m.k, m.n, attrs->transpose_b}, 0, 0);
+    begin_matvec(&launch, draft, "matvec", node, (rn_matrices){1, m.k, m.n, attrs->transpose_b});
     return launch_matvec(&launch, node, m.k, rn_team_size(draft, quads, largest), 8);
 }
 
@@ -82,13 +121,13 @@ static rn_status plan_packed(rn_draft *draft, const rn_node *node)
     rn_strips_of_blocks(node->in[1], QUAD, &s);
     int64_t rows = row_count(node), steps = s.codes.length;
     rn_launch launch;
-    if (rows == 1)
-        rn_launch_begin(&launch, draft, "packed_matvec", rn_kernel_matvec);
-    else
+    const rn_matrices matrices = {1, s.depth, s.columns, .strips = &s};
+    if (rows > 1) {
         rn_launch_begin(&launch, draft, "packed_matmul", rn_kernel_packed_matmul);
-    rn_launch_factors(&launch, node, &(rn_matrices){1, s.depth, s.columns, .strips = &s}, 0, 0);
-    if (rows > 1)
+        rn_launch_factors(&launch, node, &matrices, 0, 0);
         return rn_launch_product(&launch, node, &(rn_product){1, rows, 1, s.depth, s.columns});
+    }
+    begin_matvec(&launch, draft, "packed_matvec", node, matrices);
 
     /* Members read neighbouring words, at least a line of them, and take two steps or more. */
     int team_size = rn_team_size(draft, s.codes.strips, rn_min_i64(steps / 2, RN_TEAM_GROUP_SIZE));

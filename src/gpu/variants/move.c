@@ -221,10 +221,18 @@ static rn_status plan_overwrite(rn_draft *draft, const rn_node *node)
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "overwrite", rn_kernel_overwrite);
-    read_moved(&launch, node, "x", cache);
-    read_moved(&launch, node, "update", update);
+    const rn_node *map = rn_claimable_map(draft, update);
+    if (map) {
+        rn_launch_read(&launch, "x", cache);
+        rn_launch_inner(&launch, map);
+        rn_launch_write(&launch, "y", node->out[0]);
+    } else {
+        read_moved(&launch, node, "x", cache);
+        read_moved(&launch, node, "update", update);
+        write_moved(&launch, node);
+    }
+    rn_launch_constant(&launch, "MAKES_UPDATE", map != NULL);
     rn_launch_read(&launch, "starts", starts);
-    write_moved(&launch, node);
     rn_launch_fault(&launch);
     rn_launch_extent(&launch, "OUTER", outer);
     rn_launch_extent(&launch, "SHARING", outer / rn_count(starts));

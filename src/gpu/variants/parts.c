@@ -9,6 +9,8 @@
 #include "base/half.h"
 #include "gpu/expression.h"
 #include "gpu/variants/dot.h"
+#include "gpu/view.h"
+#include "ops/map.h"
 
 #define MAX_WINDOW_REACH ((int64_t)1 << 30)
 #define PACKED_BAND 64
@@ -18,6 +20,22 @@ void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, r
     if (value)
         rn_launch_read(launch, name, value);
     rn_launch_constant(launch, flag, value != NULL);
+}
+
+bool rn_can_claim(const rn_draft *draft, const rn_node *node)
+{
+    enum { MAX_INPUTS = 6 };
+    bool fits = node->in_count <= MAX_INPUTS && rn_count(node->out[0]) > 0 &&
+                rn_expression_check(rn_caps(draft), &node->expr) == RN_OK;
+    for (int i = 0; fits && i < node->in_count; i++)
+        fits = rn_check_kernel_type(rn_caps(draft), node->in[i]->type) == RN_OK;
+    return fits && !(node->name && rn_names_contain(&draft->settings->on_cpu, node->name));
+}
+
+const rn_node *rn_claimable_map(const rn_draft *draft, rn_value *value)
+{
+    const rn_node *map = rn_sole_producer(value, &rn_op_map);
+    return map && rn_type_is_float(value->type) && rn_can_claim(draft, map) ? map : NULL;
 }
 
 int rn_team_size(const rn_draft *draft, int64_t count, int64_t limit)
@@ -228,7 +246,10 @@ void rn_launch_factors(rn_launch *launch, const rn_node *node, const rn_matrices
                        int32_t x_zero, int32_t b_zero)
 {
     rn_value *x = node->in[0], *b = node->in[1], *bias = node->in[2];
-    rn_launch_read_in_place(launch, "x", x);
+    if (matrices->x)
+        rn_launch_read(launch, "x", matrices->x);
+    else
+        rn_launch_read_in_place(launch, "x", x);
     if (matrices->byte_dots)
         rn_launch_byte_dots(launch, node, matrices, x_zero, b_zero);
     else if (matrices->strips)

@@ -10,6 +10,12 @@
 /* Declares `value` unless it is NULL, and defines `flag` as whether it did. */
 void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, rn_value *value);
 
+/* Whether taking on the node's expression leaves a launch within the device's means. */
+bool rn_can_claim(const rn_draft *draft, const rn_node *node);
+
+/* The map that makes floats for the one reader of `value`, which can claim it. Or NULL. */
+const rn_node *rn_claimable_map(const rn_draft *draft, rn_value *value);
+
 /* ---- team.clh ---- */
 
 #define RN_TEAM_GROUP_SIZE 256
@@ -47,6 +53,7 @@ typedef struct {
     bool byte_dots;          /* rn_launch_factors packs them as dot.h does */
     const rn_strips *strips; /* if not NULL, rn_launch_factors declares these instead */
     bool only_quads; /* the kernel reads them through load_quad alone, so they may be an image */
+    rn_value *x;     /* if not NULL, rn_launch_factors declares it in place of the left factor */
 } rn_matrices;
 
 /* Declares `value` as `b`, with COLUMNS and the B_ strides. Weights are packed so that rows are

@@ -19,22 +19,33 @@ rn_value *rn_onnx_rotate(rn_builder *b, rn_value *x, rn_value *cosines, rn_value
     rn_onnx_check_rank(b, cosines, "the cosines", 3, 3);
     rn_onnx_check_shape(b, sines, "the sines", cosines->shape);
     int64_t pairs = rn_dim(cosines, 2);
-    rn_value *turned = rn_slice(b, x, WIDTH, 0, 2 * pairs);
+
+    /* Where the features are whole groups of as many as are turned, choosing the first group saves
+     * the steps that would cut it out and put it back. */
+    int64_t groups = pairs > 0 && rn_dim(x, WIDTH) % (2 * pairs) == 0
+                         ? rn_max_i64(rn_dim(x, WIDTH) / (2 * pairs), 1)
+                         : 1;
+    int64_t width = 2 * pairs * groups;
+    rn_value *turned = rn_slice(b, x, WIDTH, 0, width);
     rn_shape paired = turned->shape;
-    paired.dims[WIDTH] = interleaved ? pairs : 2;
+    paired.dims[WIDTH] = groups;
+    rn_push_dim(b, &paired, interleaved ? pairs : 2);
     rn_push_dim(b, &paired, interleaved ? 2 : pairs);
-    int member = WIDTH + interleaved;
+    int member = WIDTH + 1 + interleaved;
 
     /* (u, v) becomes (u, v) cos + (v, u) (-sin, sin). */
-    rn_axes added = rn_axis(HEADS) | rn_axis(member);
-    cosines = rn_unsqueeze(b, cosines, added);
-    sines = rn_unsqueeze(b, sines, added);
+    rn_axes added = rn_axis(HEADS) | rn_axis(WIDTH) | rn_axis(member);
+    cosines = rn_unsqueeze(b, rn_onnx_widen(b, cosines), added);
+    sines = rn_unsqueeze(b, rn_onnx_widen(b, sines), added);
     sines = rn_concat(b, (rn_value *[]){rn_unary(b, RN_EXPR_NEG, sines), sines}, 2, member);
     rn_value *uv = rn_reshape(b, turned, paired), *vu = rn_flip(b, uv, rn_axis(member));
-    rn_value *y =
-        rn_add(b, rn_mul(b, rn_onnx_widen(b, uv), cosines), rn_mul(b, rn_onnx_widen(b, vu), sines));
+    rn_value *y = rn_add(b, rn_mul(b, cosines, uv), rn_mul(b, sines, vu));
+    if (groups > 1) {
+        rn_value *group = rn_axis_index(b, RN_I32, &paired, WIDTH);
+        y = rn_select(b, rn_with_scalar(b, RN_EXPR_EQ, group, 0), y, uv);
+    }
     rn_value *parts[] = {rn_reshape(b, rn_cast(b, y, x->type), turned->shape),
-                         rn_slice(b, x, WIDTH, 2 * pairs, rn_dim(x, WIDTH) - 2 * pairs)};
+                         rn_slice(b, x, WIDTH, width, rn_dim(x, WIDTH) - width)};
     return rn_concat(b, parts, 2, WIDTH);
 }
 
@@ -55,32 +66,30 @@ static void lower_rotary_embedding(rn_builder *b, const rn_source_node *node, rn
 
 enum { ONE_AXIS, THREE_AXES };
 
-/* Which of time, height and width turns each pair of features. */
-static rn_value *axis_of_pairs(rn_builder *b, const rn_source_node *node, int64_t pairs)
+/* From [3, batch, tokens, pairs], each pair's entry on its own axis: time, height or width. Passes
+ * merge equal formulas but not equal tables, so this way all layers share the result. */
+static rn_value *pick_axes(rn_builder *b, const rn_source_node *node, rn_value *entries)
 {
+    int64_t pairs = rn_dim(entries, -1);
     const int64_t *sections = rn_onnx_ints_or(b, node, "mrope_section", 3, -1);
     rn_require(b,
                sections[0] >= 0 && sections[1] >= 0 && sections[2] >= 0 &&
                    rn_check_sum(b, sections[0], rn_check_sum(b, sections[1], sections[2])) == pairs,
                "'mrope_section' must split %" PRId64 " pairs in three", pairs);
     bool alternate = rn_attr_int(b, node, "mrope_layout", 0);
-    int32_t *axes = RN_NEW(b, int32_t, pairs);
-    for (int64_t i = 0; i < pairs; i++) {
-        if (alternate)
-            axes[i] = i / 3 < sections[i % 3] ? (int32_t)(i % 3) : 0;
-        else
-            axes[i] = (i >= sections[0]) + (i >= sections[0] + sections[1]);
+    rn_value *pair = rn_iota(b, RN_I32, pairs), *picked = rn_slice(b, entries, 0, 0, 1);
+    for (int64_t axis = 1, first = sections[0]; axis < 3; first += sections[axis++]) {
+        rn_value *before =
+            rn_with_scalar(b, RN_EXPR_LT, pair, (double)(alternate ? 3 * sections[axis] : first));
+        rn_value *own = rn_slice(b, entries, 0, axis, 1);
+        if (alternate) {
+            rn_value *turn = rn_with_scalar(b, RN_EXPR_REM, pair, 3);
+            turn = rn_with_scalar(b, RN_EXPR_EQ, turn, (double)axis);
+            picked = rn_select(b, rn_binary(b, RN_EXPR_AND, turn, before), own, picked);
+        } else {
+            picked = rn_select(b, before, picked, own);
+        }
     }
-    return rn_constant(b, RN_I32, RN_SHAPE(pairs), axes);
-}
-
-/* From [3, batch, tokens, pairs], each pair's entry on its own axis. */
-static rn_value *pick_axes(rn_builder *b, rn_value *entries, rn_value *axes)
-{
-    rn_value *picked = rn_slice(b, entries, 0, 0, 1);
-    for (int axis = 1; axis < 3; axis++)
-        picked = rn_select(b, rn_with_scalar(b, RN_EXPR_EQ, axes, axis),
-                           rn_slice(b, entries, 0, axis, 1), picked);
     return rn_squeeze(b, picked, rn_axis(0));
 }
 
@@ -114,7 +123,7 @@ static void lower_microsoft_rotary(rn_builder *b, const rn_source_node *node, rn
     for (int i = COSINES; i <= SINES; i++) {
         in[i] = rn_gather(b, rn_slice(b, in[i], 1, 0, pairs), positions, 0, 0);
         if (three_axes)
-            in[i] = pick_axes(b, in[i], axis_of_pairs(b, node, pairs));
+            in[i] = pick_axes(b, node, in[i]);
     }
     x = rn_onnx_rotate(b, x, in[COSINES], in[SINES], rn_attr_int(b, node, "interleaved", 0));
     out[0] = packed ? rn_onnx_merge_heads(b, x) : x;

@@ -114,6 +114,10 @@ static rn_value *decoding_step(rn_builder *b, const void *context)
     rn_value *token = rn_input(b, type, RN_SHAPE(2, 2, 1, width));
     rn_value *place = rn_input(b, RN_I32, RN_SHAPE(2, 1, 1, 1));
     rn_value *cache = rn_input(b, type, RN_SHAPE(2, 2, ROOM, width));
+    if (type != RN_F32) { /* these maps and copies become part of the kernels that read them */
+        query = rn_mul(b, query, rn_flip(b, rn_softmax(b, query, 3, false), rn_axis(3)));
+        token = rn_mul(b, token, token);
+    }
     cache = rn_overwrite(b, cache, token, place, 2, ROOM);
     rn_value *bias = rn_input(b, type, RN_SHAPE(2, 1, 1, ROOM));
     return rn_attention(b, (rn_value *[]){query, cache, cache, bias, place, place},
@@ -208,6 +212,7 @@ static rn_value *tied_embedding(rn_builder *b, const void *context)
     rn_value *tokens = rn_input(b, RN_I32, RN_SHAPE(*(const int64_t *)context));
     rn_value *x = rn_matmul(b, rn_gather(b, table, tokens, 0, 0), table, NULL,
                             &(rn_matmul_attrs){.transpose_b = true});
+    x = rn_norm(b, x, &(rn_norm_attrs){rn_axis(1), true, 1e-5});
     return rn_matmul(b, x, weights(b, RN_F32, RN_SHAPE(WORDS, 6)), NULL, NULL);
 }
 

@@ -138,14 +138,14 @@ def group_query_attention(d):
 
 @case("RotaryEmbedding", "MRotaryEmbedding")
 def rotary_embedding(d):
-    turned = d.maybe(12)
-    angles = d.floats(9, 6 if turned else 8)
+    turned = d.pick(None, 12, 8)
+    angles = d.floats(9, (turned or 16) // 2)
     x = d.floats(*d.pick((2, 5, 48), (2, 3, 5, 16)))
     attributes = {"rotary_embedding_dim": turned, "num_heads": 3 if turned else None}
     positions = d.pick(d.integers(0, 8, 2, 5), d.integers(0, 4, 1))
     if "MRotary" in d.operator:
         positions = d.integers(0, 8, 3, 2, 5)
-        attributes |= {"mrope_section": [3 if turned else 5, 2, 1], "mrope_layout": d.flag()}
+        attributes |= {"mrope_section": [angles.shape[1] - 3, 2, 1], "mrope_layout": d.flag()}
         attributes["num_heads"] = 3
     return Node(x, positions, np.cos(angles), np.sin(angles), interleaved=d.flag(), **attributes)
 

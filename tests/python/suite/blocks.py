@@ -79,6 +79,23 @@ def packed_vector(g):
 
 
 @case
+def normed_vector(g):
+    """A norm, and products that each read its one row. Some norms are over parts of the row."""
+    depth, dtype = g.pick(256, 576, 576, 1000, 1001), g.float_type()
+    parts = g.pick(1, 1, 1, 4) if depth % 4 == 0 else 1
+    x, gain = g.input([1, parts, depth // parts], dtype, -1, 3), g.weights([depth // parts], dtype)
+    if g.chance():
+        x = g.LayerNormalization(x, gain, g.weights(gain.shape, dtype))
+    else:
+        squares = g.ReduceMean(g.Mul(x, x), [-1])
+        x = g.Mul(g.Div(x, g.Sqrt(g.Add(squares, 1e-3))), gain)
+    row = g.Reshape(x, [1, depth])
+    packed = matmul_nbits(g, row, g.size(), 4, 32)
+    plain = g.MatMul(row, g.factor([depth, g.size()], dtype, depth, 1))
+    return [epilogue(g, packed), epilogue(g, plain), *[x] * g.chance(0.2)]
+
+
+@case
 def packed_matmul(g):
     x = activations(g, any_depth(g), g.float_type(), rows=g.pick(*ROWS[3:]))
     return epilogue(g, matmul_nbits(g, x, g.size(), g.pick(2, 4, 4, 8), g.pick(16, 32, 128)))

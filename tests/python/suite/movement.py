@@ -185,3 +185,27 @@ def depth_and_space(g):
     if g.chance():
         return layers.either_layout(g, g.SpaceToDepth(x, blocksize=block))
     return layers.either_layout(g, g.DepthToSpace(x, blocksize=block, mode=g.pick("DCR", "CRD")))
+
+
+@case
+def swapped_halves(g):
+    """As rotary embeddings turn their features, and slices that only look like that."""
+    half, step, gap = g.size(33), g.pick(1, 1, 2), g.pick(0, 0, 0, 1)
+    x = g.Abs(g.input([2, g.size(9), 3, 2 * half * step + g.pick(gap, 4)], g.float_type()))
+    x = g.Transpose(x, perm=[0, 2, 1, 3]) if g.chance() else x
+    u, v = (g.Slice(x, [n], [n + half * step], [3], [step]) for n in (0, half * step + gap))
+    return g.Concat(g.Neg(v), u, axis=g.pick(3, 3, 3, 2))
+
+
+@case
+def map_of_copies(g):
+    """A GPU's map reads through the slices, flips and transposes before it."""
+    shape, dtype = [g.size(17), g.size(9), g.pick(4, 8, 12, 7)], g.float_type()
+    operands = []
+    for _ in range(2):
+        order, first = g.pick([0, 1, 2], [1, 0, 2], [2, 0, 1]), g.pick(0, 4, 3)
+        whole = [shape[order.index(k)] + (8 if k == order[2] else 0) for k in range(3)]
+        x = g.Transpose(g.Softmax(g.input(whole, dtype)), perm=order)
+        x = g.Slice(x, [first], [first + shape[2]], [2])
+        operands.append(g.Slice(x, [-1], [-1000], [g.axis(x)], [-1]) if g.chance() else x)
+    return g.Sub(*operands)
