@@ -114,8 +114,9 @@ class LanguageModel:
     """An exported decoder with its tokenizer, which continues one prompt at a time.
 
     `path` is an ONNX file or its folder. `capacity` bounds a prompt and its continuation together.
-    `tokenizer` is a tokenizers.Tokenizer or its file; by default the one beside the model. Other
-    keywords are session options.
+    `tokenizer` is a tokenizers.Tokenizer or its file; by default the one beside the model.
+    `prompt_part` is the most tokens of a prompt that one run takes. Other keywords are session
+    options.
     """
 
     def __init__(
@@ -125,8 +126,12 @@ class LanguageModel:
         *,
         capacity: int = 4096,
         tokenizer: Any = None,
+        prompt_part: int | None = None,
         **options: object,
     ) -> None:
+        if prompt_part is not None and prompt_part < 1:
+            raise Error("prompt_part must be at least 1")
+        self._capacity, self._prompt_part = capacity, prompt_part
         file = Path(path)
         if file.is_dir():
             files = [file / name for name in _MODEL_FILES]
@@ -202,17 +207,27 @@ class LanguageModel:
         inputs = {port.name: _step_input(port, tokens, past) for port in self._fed}
         return self.session.run(inputs if past else inputs | self._empty, outputs)
 
+    def _read(self, tokens: Sequence[int]) -> None:
+        """Fills the caches from empty."""
+        self.session.reset()
+        usual = _PROMPT_PART if self.session.device == "cpu" else self._capacity
+        step = self._prompt_part or usual
+        for past in range(0, len(tokens), step):
+            try:
+                self._run(tokens[past : past + step], past, [])
+            except Error as error:
+                if past == 0 or self._prompt_part or error.status != Status.MODEL:
+                    raise
+                self._prompt_part = self._capacity  # some exports take only one token after a past
+                self._read(tokens)
+                return
+
     def _continue(
         self, prompt: list[int], count: int, sampler: _Sampler, stop: Collection[int]
     ) -> Iterator[int]:
         turn = self._turn = self._turn + 1
-        self.session.reset()
-        past, token = 0, prompt[-1]
-        while past < len(prompt) - 1:
-            end = past + _PROMPT_PART if self.session.device == "cpu" else len(prompt)
-            part = prompt[past : min(end, len(prompt) - 1)]
-            self._run(part, past, [])
-            past += len(part)
+        self._read(prompt[:-1])
+        past, token = len(prompt) - 1, prompt[-1]
         for position in range(past, past + count):
             if turn != self._turn:
                 raise Error("the model has begun another prompt since this one")

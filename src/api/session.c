@@ -30,6 +30,7 @@ static void lower_model(rn_lowering *lowering, const void *context, rn_value *co
         rn_value *held = in[model->main.input_count + i];
         lowering->state[i] = rn_is_nothing(held) ? NULL : held;
     }
+    lowering->has_capacity = session->state.capacity > 0;
     rn_lower_graph(&lowering->b, &model->main, inputs, out);
     for (int i = 0; i < model->state_count; i++)
         out[model->main.output_count + i] = lowering->state[i];

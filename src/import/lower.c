@@ -155,6 +155,11 @@ rn_value *rn_state_get(rn_builder *b, int slot)
     return *state_slot(b, slot);
 }
 
+bool rn_state_has_capacity(rn_builder *b)
+{
+    return rn_lowering_of(b)->has_capacity;
+}
+
 void rn_state_set(rn_builder *b, int slot, rn_value *value)
 {
     *state_slot(b, slot) = value;

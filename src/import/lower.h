@@ -49,6 +49,9 @@ void rn_lower_loop(rn_builder *b, const rn_loop *loop, rn_value **out);
 rn_value *rn_state_get(rn_builder *b, int slot);
 void rn_state_set(rn_builder *b, int slot, rn_value *value);
 
+/* Whether the session gives room to state that grows, which then costs only its new part. */
+bool rn_state_has_capacity(rn_builder *b);
+
 /* ---- Sequences and optionals ----
  *
  * They exist only while lowering, as values that no operator accepts: the format must keep them

@@ -36,6 +36,7 @@ struct rn_lowering {
 
     rn_value **bindings; /* by source value */
     rn_value **state;    /* by slot */
+    bool has_capacity;
     rn_hold *holds;
     struct rn_last_read *last_reads; /* by source value; rn_lowering_live's own */
     int depth;

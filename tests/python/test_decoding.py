@@ -1,14 +1,22 @@
 """State that grows within a capacity, and the token loops on top of it, against ONNX Runtime."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
+import simulator
 from command_line import BUILD
 from decoders import ROOM, VOCABULARY, Peer, decoder, pairs_of
-from onnx import parser
-from onnx_models import assert_close
+from onnx import helper, parser
+from onnx_models import assert_close, make_graph, make_model
+from suite.graph import Graph
+from test_devices import check_gpu
 
 import runnel
 
@@ -132,6 +140,100 @@ def test_outputs_are_chosen_by_name():
     assert talk.session.run(talk.inputs(1), []) == {}
 
 
+def check_kernels(device):
+    """A cache that is written in place and read in several shares, and one that is copied."""
+    talk = Conversation("grouped", device, capacity=200, strict=True)
+    talk.say(70, 1, 1, 1)
+    assert {"attention", "overwrite"} <= {step["kernel"] for step in talk.session.plan()["steps"]}
+    check_fusions(device)
+
+
+def steps_of(name, seed, device):
+    graph = Graph(name, seed)
+    return check_gpu(graph, device, graph.runs(repeats=1)).plan()["steps"]
+
+
+def check_fusions(device):
+    """A token's norms and rotations are no launches of their own."""
+    for seed in (3, 4):  # an RMS norm, and a layer norm
+        kernels = [step["kernel"] for step in steps_of("normed_vector", seed, device)]
+        assert sorted(kernels) == ["matvec", "packed_matvec"]
+    steps = steps_of("attention_over_a_cache", 1, device)
+    assert max(step["flops"] for step in steps if step["op"] in ("map", "copy")) < 64
+
+
+@pytest.mark.slow
+def test_fusions_on_a_gpu(gpu):
+    check_fusions(gpu)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="no Oclgrind")
+def test_oclgrind_finds_no_race():
+    command = ["oclgrind", "--data-races", "--uniform-writes", "--check-api", "--max-wgsize", "64"]
+    environment = os.environ | {"RUNNEL_OPENCL_FAMILY": "nvidia"}
+    command += [sys.executable, __file__]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    findings = re.sub(r"\d+ warnings? generated\.\n", "", done.stderr)  # the compiler's count
+    assert (done.returncode, findings) == (0, "")
+
+
+def check_halves(device):
+    """The matrix unit takes a prompt's attention, however the file gives it."""
+    for kind in ("grouped", "concat"):
+        talk = Conversation(kind, device, capacity=64, precision="f16", strict=True)
+        for tokens, kernel in [(20, "mma_attention"), (1, "attention"), (1, "attention")]:
+            inputs = talk.inputs(tokens)
+            assert_close(talk.session.run(inputs)["logits"], talk.peer.run(inputs)["logits"], 0.05)
+            assert kernel in [step["kernel"] for step in talk.session.plan()["steps"]]
+            talk.length += tokens
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [check_kernels, check_halves])
+def test_on_the_cuda_simulator(check, tmp_path):
+    with simulator.start(tmp_path) as process:
+        process.submit(check, "cuda").result()
+
+
+def check_large_scores(device):
+    """Products of 2^18 overflow a half, though the scaled scores do not."""
+    x = np.full((1, 2, 20, 16), 128, np.float16)
+    v = np.random.default_rng(0).standard_normal((1, 1, 20, 16)).astype(np.float16)
+    inputs = {"q": x, "k": x[:, :1], "v": v}
+    node = helper.make_node("Attention", list(inputs), ["y"], scale=2.0**-16)
+    session = runnel.Session(
+        make_model(make_graph([node], inputs, ["y"]), 23).SerializeToString(), device
+    )
+    expected = np.broadcast_to(v.mean(2, np.float32, keepdims=True), x.shape)
+    np.testing.assert_allclose(session.run(inputs)["y"], expected, atol=2e-3)
+    return [step["kernel"] for step in session.plan()["steps"]]
+
+
+def test_scores_do_not_overflow_a_half(each_device):
+    check_large_scores(each_device)
+
+
+@pytest.mark.slow
+def test_scores_do_not_overflow_a_half_on_a_gpu(gpu):
+    check_large_scores(gpu)
+
+
+@pytest.mark.slow
+def test_the_matrix_unit_takes_attention_in_halves(tmp_path):
+    with simulator.start(tmp_path) as process:
+        assert process.submit(check_large_scores, "cuda").result() == ["mma_attention"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_cpu_fuses_spelled_out_attention(seed):
+    graph = Graph("spelled_out_attention", seed)
+    session = runnel.Session(graph.model().SerializeToString(), "cpu")
+    session.run(next(graph.runs()))
+    steps = [step for step in session.plan()["steps"] if step["op"] in ("attention", "softmax")]
+    assert [step["kernel"].split()[0] for step in steps] == ["attention"]
+
+
 # ---- Other uses of the length ----
 
 # Each makes `y` from `all`, the state [2, length, 3] with the new row behind it. The number is how
@@ -242,6 +344,30 @@ def test_generation_is_greedy_by_default(kind, tmp_path):
         assert list(model.generate_tokens(prompt, max_tokens=20)) == greedy(kind, prompt, 20)
 
 
+def test_a_prompt_goes_whole_if_only_one_token_may_follow_a_past(tmp_path):
+    """Some exports spread a square causal mask over all keys."""
+    model = onnx.load_from_string(decoder("concat"))
+    nodes = {node.output[0]: node for node in model.graph.node}
+    for name in ("key_places", "query_places"):
+        nodes[name].input[:2] = "start", "end"
+    onnx.save(model, tmp_path / "model.onnx")
+    prompt = [i * i % VOCABULARY for i in range(300)]
+    tokens = runnel.LanguageModel(tmp_path, "cpu").generate_tokens(prompt, max_tokens=5)
+    assert list(tokens) == greedy("concat", prompt, 5)
+    with pytest.raises(runnel.Error, match="And"):
+        next(runnel.LanguageModel(tmp_path, "cpu", prompt_part=100).generate_tokens(prompt))
+
+
+@pytest.mark.parametrize("kind", ["grouped", "concat"])
+def test_the_width_of_a_cache_may_be_left_open(kind, tmp_path):
+    model = onnx.load_from_string(decoder(kind))
+    for port in model.graph.input[2:]:
+        port.type.tensor_type.shape.dim[3].dim_param = "width"
+    onnx.save(model, tmp_path / "model.onnx")
+    tokens = runnel.LanguageModel(tmp_path, "cpu").generate_tokens([3, 1, 4], max_tokens=5)
+    assert list(tokens) == greedy(kind, [3, 1, 4], 5)
+
+
 def test_generation_ends_at_the_models_end_token(tmp_path):
     expected = greedy("grouped", [3, 1], 12)
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [expected[5]]}))
@@ -301,3 +427,7 @@ def test_the_c_example(kind, tmp_path):
     command = [BUILD / "examples/tokens", saved(kind, tmp_path) / "model.onnx", "30", "3", "1", "4"]
     printed = subprocess.check_output(command)
     assert list(map(int, printed.split())) == greedy(kind, [3, 1, 4], 30)
+
+
+if __name__ == "__main__":
+    check_kernels("opencl:0")

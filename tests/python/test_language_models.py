@@ -1,9 +1,12 @@
 """Exported language models against transformers."""
 
+import importlib
+import itertools
 import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 from test_onnx_models import CACHE
 
@@ -11,6 +14,7 @@ import runnel
 
 pytestmark = pytest.mark.slow
 
+PROMPT, STEPS = 15, 20
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France, and what is it known for?"}]
 
@@ -53,57 +57,123 @@ def test_smollm_makes_sense_at_four_bits(chosen_device):
     assert text.startswith("The capital of France is Paris")
 
 
-def export_with_concat(module, path, dynamo, opset):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+@pytest.fixture(scope="module")
+def families():
+    pytest.importorskip("onnxruntime_genai")
+    return importlib.import_module("families")
 
-    class Step(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.module = module
 
-        def forward(self, ids, mask, positions, *past):
-            cache = transformers.DynamicCache()
-            for layer in range(2):
-                cache.update(past[2 * layer], past[2 * layer + 1], layer)
-            out = self.module(
-                ids, attention_mask=mask, position_ids=positions, past_key_values=cache
-            )
-            return out.logits, *[x for layer in cache.layers for x in (layer.keys, layer.values)]
+def logits_of(peer, ids):
+    import torch
 
-    caches = [f"{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
-    names = ["input_ids", "attention_mask", "position_ids"]
-    names += [f"past_key_values.{name}" for name in caches]
-    ones = [torch.ones(2, length, dtype=torch.long) for length in (3, 8, 3)]
-    axes = [{0: "batch", 1: label} for label in ("tokens", "total", "tokens")]
-    past_axes = [{0: "batch", 2: "past"}] * len(caches)
-    torch.onnx.export(
-        Step().eval(),
-        (*ones, *[torch.randn(2, 2, 5, 16) for _ in caches]),
-        path,
-        input_names=names,
-        output_names=["logits"] + [f"present.{name}" for name in caches],
-        dynamo=dynamo,
-        opset_version=opset,
-        dynamic_shapes=(*axes, tuple(past_axes)) if dynamo else None,
-        dynamic_axes=None if dynamo else dict(zip(names, axes + past_axes, strict=True)),
+    return peer(torch.tensor(ids)).logits.numpy()
+
+
+def check_generation(peer, folder, device, count, tolerance):
+    """Each token is the peer's choice too, or as good but for rounding."""
+    prompt = [5, 9, 2, 6]
+    model = runnel.LanguageModel(folder, device, capacity=len(prompt) + count - 1)
+    tokens = list(model.generate_tokens(prompt, max_tokens=count, stop=[]))
+    assert model.session.plan()["plans_built"] == 2
+    logits = logits_of(peer, [prompt + tokens])[0, len(prompt) - 1 : -1]
+    np.testing.assert_allclose(logits[np.arange(count), tokens], logits.max(1), atol=tolerance)
+    with pytest.raises(runnel.Error, match="its capacity is"):
+        list(model.generate_tokens(prompt, max_tokens=count + 1, stop=[]))
+
+
+def padded_batch(left):
+    """Three texts, and the mask and positions of their prompts and what follows."""
+    texts = np.random.default_rng(0).integers(2, 90, (3, PROMPT + STEPS))
+    mask = np.ones_like(texts)
+    for row, count in enumerate([0, 4, 9]):
+        mask[row, slice(0, count) if left else slice(PROMPT - count, PROMPT)] = 0
+    return texts, mask, np.maximum(mask.cumsum(1) - 1, 0)
+
+
+def pairs_of(model):
+    return {
+        port.name: port.name.replace("present", "past_key_values")
+        for port in model.outputs
+        if port.name != "logits"
+    }
+
+
+def run_batch(run, model, left):
+    """The logits of the tokens that are no padding."""
+    texts, mask, positions = padded_batch(left)
+    ids, logits = np.take_along_axis(texts, positions, 1), []
+    for start, end in itertools.pairwise([0, *range(PROMPT, PROMPT + STEPS + 1)]):
+        known = {"input_ids": ids[:, start:end], "position_ids": positions[:, start:end]}
+        known["attention_mask"] = mask[:, :end]
+        logits.append(run({p.name: known[p.name] for p in model.inputs if p.name in known}))
+    return np.concatenate(logits, 1)[mask > 0].astype(np.float32)
+
+
+def check_batch(folder, device, left, expected, tolerance):
+    model = runnel.Model(folder / "model.onnx")
+    session = runnel.Session(
+        model, device, strict=True, state=pairs_of(model), capacity=PROMPT + STEPS
     )
+    logits = run_batch(lambda inputs: session.run(inputs, ["logits"])["logits"], model, left)
+    assert np.abs(logits - expected).max() <= tolerance * np.abs(expected).max()
+    assert session.plan()["plans_built"] == 2
+
+
+def batch_logits_of(peer, left):
+    """Of each text by itself, with no padding and no cache."""
+    texts, mask, positions = padded_batch(left)
+    return np.take_along_axis(logits_of(peer, texts), positions[..., None], 1)[mask > 0]
 
 
 @pytest.mark.parametrize("dynamo, opset", [(False, 17), (True, 18), (True, 23)])
-def test_a_pytorch_export_decodes_with_one_plan(dynamo, opset, chosen_device, tmp_path):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 99, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(**sizes, **heads, initializer_range=0.2)
-    peer = transformers.LlamaForCausalLM(config).eval()
-    export_with_concat(peer, tmp_path / "model.onnx", dynamo, opset)
+def test_a_thousand_tokens_of_a_pytorch_export(dynamo, opset, families, chosen_device, tmp_path):
+    peer = families.random_model("llama")
+    families.export_with_torch(peer, tmp_path, dynamo, opset)
+    check_generation(peer, tmp_path, chosen_device, 1000, 1e-3)
 
-    model, prompt = runnel.LanguageModel(tmp_path, chosen_device, capacity=1024), [5, 9, 2, 6]
-    tokens = list(model.generate_tokens(prompt, max_tokens=1000))
-    assert model.session.plan()["plans_built"] == 2
 
-    # Each token is the peer's choice too, or as good but for rounding.
-    with torch.no_grad():
-        logits = peer(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].numpy()
-    np.testing.assert_allclose(logits[np.arange(1000), tokens], logits.max(1), atol=1e-3)
+@pytest.mark.parametrize(
+    "family", ["mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "phi3", "gpt2"]
+)
+def test_pytorch_exports(family, families, chosen_device, tmp_path):
+    peer = families.random_model(family)
+    families.export_with_torch(peer, tmp_path, dynamo=False, opset=17)
+    check_generation(peer, tmp_path, chosen_device, 40, 1e-3)
+    check_batch(tmp_path, chosen_device, True, batch_logits_of(peer, True), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "precision, provider, tolerance", [("fp32", "cpu", 1e-4), ("fp16", "cuda", 2e-2)]
+)
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gemma", "gemma2", "phi3"])
+def test_builder_exports(family, precision, provider, tolerance, families, chosen_device, tmp_path):
+    peer = families.random_model(family)
+    families.export_with_builder(peer, tmp_path, precision, provider)
+    check_generation(peer, tmp_path, chosen_device, 40, 10 * tolerance)
+    check_batch(tmp_path, chosen_device, False, batch_logits_of(peer, False), tolerance)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gemma", "gemma2", "phi3"])
+def test_builder_exports_at_four_bits(family, families, chosen_device, tmp_path):
+    """Against ONNX Runtime, with activations that are not rounded. It refuses padded prompts for a
+    cache that slides."""
+    peer = families.random_model(family)
+    families.export_with_builder(
+        peer, tmp_path, "int4", "cpu", "accuracy_level=1", "windowed_kv_cache=false"
+    )
+    model = runnel.Model(tmp_path / "model.onnx")
+    session, pairs, caches = (
+        onnxruntime.InferenceSession(tmp_path / "model.onnx"),
+        pairs_of(model),
+        {},
+    )
+    for port in session.get_inputs():
+        if port.name in pairs.values():
+            caches[port.name] = np.zeros((3, port.shape[1], 0, peer.config.head_dim), "f")
+
+    def run(inputs):
+        logits, *presents = session.run(["logits", *pairs], inputs | caches)
+        caches.update(zip(pairs.values(), presents, strict=True))
+        return logits
+
+    check_batch(tmp_path, chosen_device, False, run_batch(run, model, False), 1e-4)

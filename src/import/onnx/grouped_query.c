@@ -1,5 +1,6 @@
 /* grouped_query.c: com.microsoft's GroupQueryAttention, which is a decoder's whole attention: norms
  * and rotation of queries and keys, the update of the cache, and the attention itself. */
+#include "import/lower.h"
 #include "import/onnx/attention.h"
 #include "import/onnx/operators.h"
 #include "ops/copy.h"
@@ -23,8 +24,8 @@ static void refuse_unsupported(rn_builder *b, const rn_source_node *node, rn_val
 {
     if (in[KEY_SCALE] || in[VALUE_SCALE] || (in[PAST_KEY] && in[PAST_KEY]->type != in[QUERY]->type))
         rn_refuse(b, "a quantised cache is not supported");
-    if (rn_attr_int(b, node, "sliding_window_cache", 0) || rn_onnx_wants(node, 3))
-        rn_refuse(b, "'sliding_window_cache' and 'output_qk' are not supported");
+    if (rn_onnx_wants(node, 3))
+        rn_refuse(b, "'output_qk' is not supported");
 }
 
 static void split_heads(rn_builder *b, const rn_source_node *node, rn_value **in)
@@ -77,12 +78,18 @@ static rn_value *token_count(rn_builder *b, const rn_value *x)
     return rn_slice(b, rn_iota(b, RN_I32, rn_dim(x, TOKENS) + 1), 0, rn_dim(x, TOKENS), 1);
 }
 
+/* By how much the total length exceeds the past cache's extent. */
+static rn_value *lacking_positions(rn_builder *b, rn_value *const *in)
+{
+    rn_value *total = rn_onnx_scalar(b, rn_cast(b, in[TOTAL_LENGTH], RN_I64));
+    return rn_sub(b, total, rn_onnx_extent(b, in[PAST_KEY], TOKENS));
+}
+
 /* The positions that a cache of `kept` needs: as many as it has, if it has room to spare. */
 static int64_t cache_extent(rn_builder *b, rn_value *const *in, int64_t kept, rn_value **starts)
 {
-    rn_value *total = rn_onnx_scalar(b, rn_cast(b, in[TOTAL_LENGTH], RN_I64));
-    rn_value *lacking = rn_sub(b, total, rn_from_shape(rn_scalar_int(b, RN_I64, kept)));
-    if (total->constant || b->resolve) /* what is read must not change with every token */
+    rn_value *lacking = lacking_positions(b, in);
+    if (lacking->constant || b->resolve) /* what is read must not change with every token */
         return rn_check_sum(b, kept, rn_read_int(b, rn_with_scalar(b, RN_EXPR_MAX, lacking, 0)));
 
     /* A graph for many lengths cannot read it. That one grows, and fails if the total says no. */
@@ -109,6 +116,56 @@ static bool update_caches(rn_builder *b, rn_value *const *in, rn_value *starts, 
     return extent == kept;
 }
 
+/* ---- Caches that keep little more than the window ---- */
+
+/* One that is shorter than the window has to grow. So does one that holds the whole past of a
+ * session with a capacity: it is then written in place, where sliding would move it for each token.
+ */
+static bool slides(rn_builder *b, const rn_source_node *node, rn_value *const *in, int64_t window)
+{
+    if (!rn_attr_int(b, node, "sliding_window_cache", 0) || !in[PAST_KEY])
+        return false;
+    rn_require(b, window > 0, "'sliding_window_cache' needs a window");
+    rn_onnx_check_rank(b, in[PAST_KEY], "the past keys", 4, 4);
+    rn_value *grows = rn_equal(b, lacking_positions(b, in), rn_onnx_extent(b, in[KEY], TOKENS));
+    if (rn_state_has_capacity(b) && (!(grows->constant || b->resolve) || rn_read_int(b, grows)))
+        return false;
+    return rn_dim(in[PAST_KEY], TOKENS) >= window;
+}
+
+/* The position in a cache's first row after `count` tokens. When it is full, all goes at once that
+ * the next token does not see. */
+static rn_value *first_kept(rn_builder *b, rn_value *count, int64_t extent, int64_t window)
+{
+    double stride = (double)(extent - window + 1);
+    rn_value *steps = rn_with_scalar(b, RN_EXPR_SUB, count, (double)window);
+    steps = rn_with_scalar(b, RN_EXPR_DIV, rn_with_scalar(b, RN_EXPR_MAX, steps, 0), stride);
+    return rn_with_scalar(b, RN_EXPR_MUL, steps, stride);
+}
+
+/* Attention reads the past with the new rows behind it, and its bounds are moved to match. The
+ * present is what is left of that. */
+static void slide_caches(rn_builder *b, rn_value *const *in, rn_value *starts, rn_value *lengths,
+                         int64_t window, rn_value **core, rn_value **out)
+{
+    if (in[BIAS])
+        rn_refuse(b, "a bias is not supported with 'sliding_window_cache'");
+    int64_t kept = rn_dim(in[PAST_KEY], TOKENS), extent = kept + rn_dim(in[KEY], TOKENS);
+    rn_value *first = first_kept(b, starts, kept, window);
+    rn_value *shifts = rn_sub(b, first_kept(b, lengths, kept, window), first);
+    rn_value *rows = rn_add(b, rn_squeeze(b, shifts, rn_axis(HEADS) | rn_axis(TOKENS)),
+                            rn_iota(b, RN_I32, kept));
+    rows = rn_with_scalar(b, RN_EXPR_MIN, rows, (double)(extent - 1));
+    for (int i = KEY; i <= VALUE; i++) {
+        core[i] = rn_overwrite(b, in[PAST_KEY + i - KEY], in[i], rn_sub(b, starts, first), TOKENS,
+                               extent);
+        out[i] = rn_gather(b, core[i], rows, TOKENS, 1);
+    }
+    core[RN_ATTENTION_UNTIL] = rn_sub(b, core[RN_ATTENTION_UNTIL], first);
+}
+
+/* ---- The operator ---- */
+
 static void lower_grouped_query(rn_builder *b, const rn_source_node *node, rn_value **in,
                                 rn_value **out)
 {
@@ -129,16 +186,23 @@ static void lower_grouped_query(rn_builder *b, const rn_source_node *node, rn_va
         rotate(b, node, in, places);
 
     rn_attention_attrs attrs = rn_onnx_attention_attrs(b, node, in[QUERY]);
-    attrs.has_spare_keys = update_caches(b, in, starts, out);
-    rn_value *core[RN_ATTENTION_INPUTS] = {in[QUERY], out[KEY], out[VALUE]}, *until = lengths;
-    if (in[BIAS])
-        core[RN_ATTENTION_BIAS] = rn_onnx_score_bias(b, in[BIAS], rn_dim(out[KEY], TOKENS));
+    rn_value *core[RN_ATTENTION_INPUTS] = {in[QUERY]}, **until = &core[RN_ATTENTION_UNTIL];
+    *until = lengths;
     if (rn_attr_int(b, node, "causal", 1))
-        until = rn_min(b, rn_with_scalar(b, RN_EXPR_ADD, places, 1), lengths);
-    core[RN_ATTENTION_UNTIL] = until;
+        *until = rn_min(b, rn_with_scalar(b, RN_EXPR_ADD, places, 1), lengths);
     int64_t window = rn_min_i64(rn_attr_int(b, node, "local_window_size", -1), INT32_MAX);
+    if (slides(b, node, in, window)) {
+        slide_caches(b, in, starts, lengths, window, core, out);
+        attrs.has_spare_keys = true;
+    } else {
+        attrs.has_spare_keys = update_caches(b, in, starts, out);
+        core[KEY] = out[KEY];
+        core[VALUE] = out[VALUE];
+    }
+    if (in[BIAS])
+        core[RN_ATTENTION_BIAS] = rn_onnx_score_bias(b, in[BIAS], rn_dim(core[KEY], TOKENS));
     if (window >= 0)
-        core[RN_ATTENTION_FROM] = rn_with_scalar(b, RN_EXPR_SUB, until, (double)window);
+        core[RN_ATTENTION_FROM] = rn_with_scalar(b, RN_EXPR_SUB, *until, (double)window);
 
     if (!in[SINKS] && rn_attr_int(b, node, "smooth_softmax", 0) == 1)
         in[SINKS] = rn_scalar(b, RN_F32, 0);

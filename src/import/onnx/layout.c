@@ -190,9 +190,13 @@ static void lower_split(rn_builder *b, const rn_source_node *node, rn_value **in
                   rn_ceil_div(rn_dim(in[0], axis), parts), node->output_count, out);
 }
 
+/* Exports leave the width of a cache open, so an empty first part may have any. */
 static void lower_concat(rn_builder *b, const rn_source_node *node, rn_value **in, rn_value **out)
 {
     int axis = rn_check_axis(b, rn_onnx_required_int(b, node, "axis"), in[0]->shape.rank);
+    if (node->input_count > 1 && rn_dim(in[0], axis) == 0 && in[1]->type == in[0]->type &&
+        in[1]->shape.rank == in[0]->shape.rank && rn_count(in[1]) > 0)
+        in[0] = rn_slice(b, in[1], axis, 0, 0);
     out[0] = rn_concat(b, in, node->input_count, axis);
 }
 
