@@ -123,7 +123,10 @@ def test_a_fixed_cache_refuses_what_does_not_fit():
     inputs["attention_mask"][0, 0] = 2
     with pytest.raises(runnel.Error, match="2 positions from 39 on into a cache of 40"):
         talk.session.run(inputs)
-    talk.say(1)
+    with pytest.raises(runnel.Error, match="reset the session"):
+        talk.say(1)
+    talk.reset()
+    talk.say(3, 1)
 
 
 @pytest.mark.parametrize("value", ["0", "-3", "many", str(2**40)])
