@@ -177,7 +177,7 @@ static bool add_small_groups(rn_cpu_draft *d, const rn_shape *padded)
     rn_value *weights = node->in[1];
     const int64_t lanes = d->kernels->lanes, group = rn_dim(weights, -1);
     const int64_t channels = rn_dim(weights, 0);
-    if (!rn_type_is_float(node->in[0]->type) || channels != attrs->groups * group || group == 1 ||
+    if (!rn_type_is_float(node->in[0]->type) || channels != attrs->groups * group ||
         group >= lanes || lanes % group != 0 || channels % lanes != 0)
         return false;
 

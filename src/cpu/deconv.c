@@ -14,20 +14,26 @@ typedef struct {
     const float *ones;
 } deconv_state;
 
-/* Lists pixel * groups * taps + tap for each input pixel and tap that reach an output pixel. */
+/* Lists pixel * groups * taps + tap for each input pixel and tap that reach an output pixel. With
+ * the taps last, a pixel counts once for each column. */
 static int64_t list_sources(const rn_node *node, const deconv_state *s, const int64_t *output,
                             int32_t sources[MAX_TAPS])
 {
     const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
-    int64_t count = 1, pixel_step = s->groups * s->taps, tap_step = 1;
+    int64_t count = 1, pixel_step = s->groups * s->taps * (s->taps_last ? s->columns : 1),
+            tap_step = 1;
     sources[0] = 0;
     for (int k = window->rank - 1; k >= 0; k--) {
         const rn_window_axis *axis = &window->axes[k];
         int64_t extent = rn_dim(node->in[0], k + 1), steps[MAX_TAPS], found = 0;
         int64_t reach = output[k + 1] + axis->before;
         bool plain = axis->dilation == 1 && reach >= 0;
-        for (int64_t t = plain ? reach % axis->stride : 0; t < axis->size;
-             t += plain ? axis->stride : 1) {
+        for (int64_t t = reach % axis->stride, from = reach / axis->stride;
+             plain && t < axis->size && from >= 0; t += axis->stride, from--) {
+            if (from < extent)
+                steps[found++] = from * pixel_step + t * tap_step;
+        }
+        for (int64_t t = 0; !plain && t < axis->size; t++) {
             int64_t at = reach - t * axis->dilation;
             if (at >= 0 && at % axis->stride == 0 && at / axis->stride < extent)
                 steps[found++] = at / axis->stride * pixel_step + t * tap_step;
@@ -42,22 +48,19 @@ static int64_t list_sources(const rn_node *node, const deconv_state *s, const in
     return count;
 }
 
-static void sum_thin(const deconv_state *s, float *out, const float *products, int32_t *sources,
-                     int64_t count)
+static void sum_thin(const deconv_state *s, float *out, const float *products,
+                     const int32_t *sources, int64_t count)
 {
-    const int32_t taps = (int32_t)s->taps;
-    for (int64_t i = 0; i < count && s->columns > 1; i++)
-        sources[i] += (sources[i] - sources[i] % taps) * (int32_t)(s->columns - 1);
     for (int64_t column = 0; column < s->groups * s->columns; column++) {
         float sum = 0;
         for (int64_t i = 0; i < count; i++)
-            sum += products[sources[i] + column * taps];
+            sum += products[sources[i] + column * s->taps];
         out[column] = sum;
     }
 }
 
 static void sum_floats(const deconv_state *s, const rn_cpu_range *range, float *out,
-                       int32_t *sources, int64_t count)
+                       const int32_t *sources, int64_t count)
 {
     const float *products = rn_cpu_at(range, s->products), *bias = rn_cpu_at(range, s->bias);
     if (s->taps_last)

@@ -31,7 +31,6 @@ static void pool_rows(const void *state, const rn_cpu_range *range)
     int32_t *out = rn_cpu_at(range, s->out);
     rn_fold_job job = {
         .pitches = {s->dilations[0] * s->inputs[1] * s->channels, s->dilations[1] * s->channels},
-        .columns = s->channels,
         .divisor = 1,
         .grid_step = s->stride * s->channels};
     for (int64_t pixel = range->first; pixel < range->end;) {
@@ -46,8 +45,11 @@ static void pool_rows(const void *state, const rn_cpu_range *range)
             job.grids = rn_min_i64(x->alike, range->end - pixel);
             if (s->mean)
                 job.divisor = (float)(y->counted * x->counted);
-            s->kernel(&job);
             i += job.grids, pixel += job.grids;
+            job.columns = s->channels;
+            if (s->stride == 1) /* neighbouring windows are just more columns */
+                job.columns *= job.grids, job.grids = 1;
+            s->kernel(&job);
         }
     }
 }
@@ -127,6 +129,12 @@ static int axes_in_pass(const rn_cpu_draft *d, int first)
     return rn_ceil_div(last->size, last->stride) <= MAX_JOINT_OVERLAP ? 2 : 1;
 }
 
+/* Every window holds an element, so these have one each, and every element has one. */
+static bool only_copies(const pool_state *s)
+{
+    return s->taps == 1 && s->inputs[0] == s->outputs[0] && s->inputs[1] == s->outputs[1];
+}
+
 bool rn_cpu_pooling(rn_cpu_draft *d)
 {
     enum { CYCLES_PER_WINDOW = 20 };
@@ -134,8 +142,10 @@ bool rn_cpu_pooling(rn_cpu_draft *d)
     pool_state passes[RN_MAX_SPATIAL];
     for (int first = 0, count; first < rank; first += count) {
         count = axes_in_pass(d, first);
-        if (!measure_pass(d, &passes[pass_count++], first, count))
+        if (!measure_pass(d, &passes[pass_count], first, count))
             return false;
+        bool is_needed = pass_count == 0 && first + count == rank;
+        pass_count += is_needed || !only_copies(&passes[pass_count]);
     }
 
     rn_cpu_begin(d, "fold windows");

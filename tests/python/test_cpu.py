@@ -123,6 +123,23 @@ def small_groups(g):
     return any_epilogue(g, y)
 
 
+def volume_depthwise(g):
+    x = g.input([1, 32, g.integer(3, 6), g.integer(5, 12), g.integer(5, 12)])
+    return any_epilogue(g, conv(g, x, 32, 3, 32, strides=[1, *[g.pick(1, 2)] * 2]))
+
+
+def pool_across_channels(g):
+    """Local response normalisation, as PyTorch writes it."""
+    x = g.input([g.pick(1, 2), 1, g.integer(8, 20), g.integer(9, 30), g.integer(9, 30)])
+    return g.AveragePool(x, kernel_shape=g.pick([5, 1, 1], [1, 1, 3], [2, 1, 2]))
+
+
+def tall_norm(g):
+    x = conv(g, g.input([1, 4, g.integer(10, 30), g.integer(10, 30)]), g.pick(40, 300), 1)
+    y = g.InstanceNormalization(x, g.weights([x.shape[1]]), g.weights([x.shape[1]]))
+    return conv(g, y, 8, 1)
+
+
 def quantised_elements(g):
     """One input of bytes goes through a table, and two through a formula."""
 
@@ -194,6 +211,9 @@ KERNELS = {
     page_aligned_rows: "gemm",
     tall_product: "gemm",
     small_groups: ("grouped gemm", "window gemm", "gemm"),  # by the width of a vector
+    volume_depthwise: "grouped gemm",
+    pool_across_channels: "fold windows",
+    tall_norm: "columns",
     thin_conv: "window gemm",
     mostly_padding: "window gemm",
     quantised_elements: ("byte table", "formula"),

@@ -12,7 +12,7 @@ INLINE void add_group_run(tile t, const vf *x, const float *weights, size_t grou
 {
     UNROLLED
     for (int k = 0; k < LANES / 2; k++) {
-        if (k >= 2 && (k & (k - 1)) == 0 && group == (size_t)k)
+        if (k > 0 && (k & (k - 1)) == 0 && group == (size_t)k)
             return;
         const vf w = vf_load(weights + k * LANES);
         UNROLLED

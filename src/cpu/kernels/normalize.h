@@ -145,25 +145,46 @@ static void share_in_groups(float *numbers, size_t count, size_t group)
     }
 }
 
+/* A few rows of a strand. Columns take turns at these, so that memory is read nearly in order. */
+enum { BAND_ROWS = 64 };
+INLINE strand band_of(strand l, size_t row)
+{
+    l.in += row * l.step, l.out += row * l.step;
+    l.vectors = least(l.vectors - row, BAND_ROWS);
+    return l;
+}
+
+/* Adds to `means` each column's mean of the function. */
+INLINE void average_columns(float *means, const rn_lines_job *job, size_t first, size_t end,
+                            const float *centers, summand kind)
+{
+    float sums[RN_MAX_NORM_GROUP] = {0};
+    for (size_t row = 0; row < job->length; row += BAND_ROWS) {
+        for (size_t i = 0; first + i < end; i += LANES) {
+            strand l = band_of(column_strand(job, first + i, end), row);
+            vf_store(sums + i, vf_load(sums + i) + sum_strand(l, vf_load(centers + i), kind));
+        }
+    }
+    for (size_t i = 0; first + i < end; i += LANES)
+        vf_store(means + i, vf_load(means + i) + vf_load(sums + i) / (float)job->length);
+    share_in_groups(means, end - first, job->group);
+}
+
 static void norm_groups(const rn_lines_job *job, size_t first, size_t end)
 {
     float means[RN_MAX_NORM_GROUP] = {0}, variances[RN_MAX_NORM_GROUP] = {0};
-    const float length = (float)job->length;
-    for (size_t i = 0; first + i < end && job->centered; i += LANES) {
-        strand l = column_strand(job, first + i, end);
-        vf pivot = pivot_of(vf_load_some(l.in, l.width));
-        vf_store(means + i, pivot + sum_strand(l, pivot, DIFFERENCE) / length);
+    if (job->centered) {
+        for (size_t i = 0; first + i < end; i += LANES)
+            vf_store(means + i, pivot_of(vf_load_some(job->in + first + i, end - first - i)));
+        average_columns(means, job, first, end, means, DIFFERENCE);
     }
-    share_in_groups(means, end - first, job->group);
-    for (size_t i = 0; first + i < end; i += LANES) {
-        strand l = column_strand(job, first + i, end);
-        vf_store(variances + i, sum_strand(l, vf_load(means + i), SQUARE) / length);
-    }
-    share_in_groups(variances, end - first, job->group);
-    for (size_t i = 0; first + i < end; i += LANES) {
-        strand l = column_strand(job, first + i, end);
-        vf scale = 1 / vf_sqrt(vf_load(variances + i) + job->epsilon);
-        adjust_strand(l, l.in, vf_load(means + i), scale, vf_splat(0));
+    average_columns(variances, job, first, end, means, SQUARE);
+    for (size_t row = 0; row < job->length; row += BAND_ROWS) {
+        for (size_t i = 0; first + i < end; i += LANES) {
+            strand l = band_of(column_strand(job, first + i, end), row);
+            vf scale = 1 / vf_sqrt(vf_load(variances + i) + job->epsilon);
+            adjust_strand(l, l.in, vf_load(means + i), scale, vf_splat(0));
+        }
     }
 }
 

@@ -170,15 +170,15 @@ KERNEL_TEST(thin_gemm, 9 * 26)
     expect_product(kernels, &job, 1, RN_WORDS_FLOAT);
 }
 
-KERNEL_TEST(grouped_gemm, 3 * MAX_ROWS)
+KERNEL_TEST(grouped_gemm, 4 * MAX_ROWS)
 {
-    const size_t lanes = kernels->lanes, group = (size_t)2 << round % 3;
+    const size_t lanes = kernels->lanes, group = (size_t)1 << round % 4;
     if (group >= lanes)
         return;
     const char *rows[MAX_ROWS];
     const ptrdiff_t runs[] = {lanes * RN_WORD, 0};
     const float *weights = guarded_floats(2 * group * lanes, -1, 1);
-    rn_gemm_job job = {rows, 1 + round / 3, runs, 2, group, weights, lanes};
+    rn_gemm_job job = {rows, 1 + round / 4, runs, 2, group, weights, lanes};
     for (size_t row = 0; row < job.row_count; row++) {
         float *words = guarded_floats(2 * lanes, -1, 1);
         words[random_size(0, lanes)] = NAN; /* which must stay within its group */
@@ -337,6 +337,15 @@ static void draw_fixed_point(rn_requantize_job *job, size_t count, size_t style)
     job->shifts = (rn_column_words){shifts, job->multipliers.per_column};
 }
 
+static const float *draw_scales(size_t count, bool makes_ties)
+{
+    float *scales =
+        makes_ties ? guarded_floats(count, 0.25f, 0.25f) : guarded_floats(count, -0.1f, 0.1f);
+    if (random_size(0, 3) == 0)
+        scales[random_size(0, count - 1)] = NAN;
+    return scales;
+}
+
 KERNEL_TEST(requantize, 12 * 41)
 {
     rn_requantize_job job = {.rows = random_size(1, 9), .columns = 1 + round / 12};
@@ -355,8 +364,7 @@ KERNEL_TEST(requantize, 12 * 41)
     if (style < 4)
         draw_fixed_point(&job, count, style);
     else
-        job.multipliers.values =
-            style == 4 ? guarded_floats(count, 0.25f, 0.25f) : guarded_floats(count, -0.1f, 0.1f);
+        job.multipliers.values = draw_scales(count, style == 4);
     kernels->requantize(&job);
 
     for (size_t i = 0; i < job.rows * job.columns; i++) {
@@ -368,6 +376,10 @@ KERNEL_TEST(requantize, 12 * 41)
             want = (int32_t)((uint32_t)scaled + (uint32_t)job.zero);
         } else {
             float scale = ((const float *)job.multipliers.values)[count > 1 ? column : 0];
+            if (isnan(scale)) {
+                expect_word(job.out[at], 0, at);
+                continue;
+            }
             want = llrintf((float)sums[i] * scale) + job.zero;
         }
         expect_word(job.out[at], (uint8_t)rn_clamp_i64(want, job.low, job.high), at);
