@@ -56,6 +56,15 @@ def _port(fields: "_native._PortFields") -> Port:
     )
 
 
+def _stamp_of(path: Path | None) -> tuple[int, ...] | None:
+    """Differs once the file has been replaced."""
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return None
+    return status and (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
 class Model:
     """A model, from a path or from the file's bytes. Its sessions share their weights.
 
@@ -66,10 +75,11 @@ class Model:
         self._options = _options.encode(options)
         self._native = _native.Model(source, self._options)
         self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
+        self._stamp = _stamp_of(self._path)
 
     def __getstate__(self) -> dict[str, Any]:
-        source = self._source
-        return vars(self) | {"_native": source if isinstance(source, Path) else bytes(source)}
+        source = self._path if self._needs_path else bytes(self._content)
+        return vars(self) | {"_native": source}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _native=_native.Model(state["_native"], state["_options"]))
@@ -90,10 +100,12 @@ class Model:
             return True
         return False
 
-    @property
-    def _source(self) -> Path | memoryview:
-        """What loads this model again."""
-        return self._path if self._path and self._needs_path else self._content
+    def _loaded_again(self, **options: object) -> "Model":
+        """With other options. Mapping the file again saves a copy, if it is still the same one."""
+        is_unchanged = self._stamp is not None and self._stamp == _stamp_of(self._path)
+        if self._path and (is_unchanged or self._needs_path):
+            return Model(self._path, **options)
+        return Model(self._content, **options)
 
     def _check_loaded_with(self, options: _options.Pairs) -> None:
         """Refuses options that come too late to take effect."""

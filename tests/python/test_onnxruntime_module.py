@@ -119,6 +119,19 @@ def test_overriding_an_initializer(ort):
             session.run(None, {"x": X, "gain": wrong})
 
 
+@pytest.mark.parametrize("fate", ["kept", "deleted", "replaced"])
+def test_a_session_outlives_its_file(ort, fate, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(scaler())
+    session = ort.InferenceSession(path)
+    if fate != "kept":
+        path.unlink()
+    if fate == "replaced":
+        path.write_bytes(assorted_ports())
+    assert session.get_modelmeta().producer_name == "maker"
+    assert_array_equal(session.run(["y"], {"x": X, "gain": -GAIN})[0], -X * GAIN)
+
+
 def test_overriding_a_free_dimension(ort):
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_name("batch", 2)
@@ -179,6 +192,7 @@ def test_a_provider_is_a_device_with_runnels_options(gpu):
     assert session._pools[frozenset()].first.device.startswith(kind)
     with pytest.raises(errors(ours).InvalidArgument, match="precision"):
         session.set_providers([name], [{"precision": "f7"}])
+    assert_array_equal(session.run(["y"], {"x": X})[0], X * GAIN)
 
 
 def test_values(ort):

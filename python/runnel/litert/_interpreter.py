@@ -185,7 +185,7 @@ class SignatureRunner:
         self._signature = interpreter._file.signatures[signature_key]
         index = self._signature.subgraph
         self._subgraph = interpreter._subgraphs.get(index) or interpreter._add_subgraph(
-            index, Model(interpreter._model._source, signature=signature_key)
+            index, interpreter._model._loaded_again(signature=signature_key)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

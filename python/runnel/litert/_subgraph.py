@@ -40,7 +40,7 @@ class Subgraph:
             tensor = self.tensors[number]
             if tensor.is_plain and (not tensor.name or uses[tensor.name] == 1):
                 self._read.setdefault(number, tensor.name or f"tensor_{number}")
-        self._model = Model(self._model._source, outputs=list(self._read.values()))
+        self._model = self._model._loaded_again(outputs=list(self._read.values()))
 
     def resize(self, number: int, shape: tuple[int, ...], strict: bool) -> None:
         tensor = self.tensors[self.checked(number)]

@@ -100,17 +100,16 @@ class InferenceSession:
         self._open(self._wanted)  # the other machine may have other devices
 
     def _open(self, wanted: list[tuple[str, dict[str, Any]]]) -> None:
-        self._wanted = wanted
-        self._provider, self._provider_options = _providers.choose(wanted)
-        self._device = _providers.device_of(self._provider, self._provider_options)
-        # By the initializers that a run overrides; making them inputs takes a model of its own.
-        self._pools: dict[frozenset[str], SessionPool] = {}
+        provider, options = _providers.choose(wanted)
         try:
-            self._pools[frozenset()] = self._new_pool(self._model)
+            pool = self._new_pool(self._model, provider, options)
         except Error as error:
             raise _translated(error) from error
+        self._wanted, self._provider, self._provider_options = wanted, provider, options
+        # By the initializers that a run overrides; making them inputs takes a model of its own.
+        self._pools: dict[frozenset[str], SessionPool] = {frozenset(): pool}
 
-    def _new_pool(self, model: Model) -> SessionPool:
+    def _new_pool(self, model: Model, provider: str, own: Mapping[str, Any]) -> SessionPool:
         extents = self._settings._extents
         pinned = [port for port in model.inputs if extents.keys() & set(port.labels or ())]
         shapes = {port.name: _header.describe_port(port, extents).shape for port in pinned}
@@ -119,7 +118,9 @@ class InferenceSession:
             "profile": self._settings.enable_profiling,
             "shapes": {k: [n if isinstance(n, int) else -1 for n in v] for k, v in shapes.items()},
         }
-        return SessionPool(model, self._device, options | _options.known(self._provider_options))
+        return SessionPool(
+            model, _providers.device_of(provider, own), options | _options.known(own)
+        )
 
     # ---- Running ----
 
@@ -209,7 +210,9 @@ class InferenceSession:
     def _held(self, value: OrtValue) -> Any:
         """A session reads host memory and that of its own device."""
         held = value._held
-        return moved(held, self._device) if isinstance(held, DeviceTensor) else held
+        if not isinstance(held, DeviceTensor):
+            return held
+        return moved(held, _providers.device_of(self._provider, self._provider_options))
 
     def _pool_for(self, feed: dict[str, Any]) -> tuple[SessionPool, dict[str, Any]]:
         """For a feed with more or fewer names than the model's inputs; also what the pool takes."""
@@ -224,8 +227,9 @@ class InferenceSession:
                 feed[arg.name] = np.asarray(feed[arg.name])
             _check_override(arg, feed[arg.name])
         if key not in self._pools:
-            model = Model(self._model._source, inputs=sorted(key))
-            self._pools.setdefault(key, self._new_pool(model))
+            model = self._model._loaded_again(inputs=sorted(key))
+            pool = self._new_pool(model, self._provider, self._provider_options)
+            self._pools.setdefault(key, pool)
         pool = self._pools[key]
         unread = self._input_names - {port.name for port in pool.first.inputs}
         return pool, {name: value for name, value in feed.items() if name not in unread}
