@@ -119,6 +119,21 @@ def test_a_file_for_one_cpu_is_refused_with_advice(network, tmp_path):
         runnel.Session(path)
 
 
+def test_quantised_softmax_divides_by_its_scale(chosen_device):
+    """ONNX Runtime multiplies by floor(1 / scale), which for the usual 1 / 255 is 254."""
+    inputs = {"x": np.uint8([[255, 0, 0], [9, 9, 9]])}
+    constants = {
+        "step": np.array(1, "f"),
+        "zero": np.array(0, "B"),
+        "scale": np.array(1 / 255, "f"),
+    }
+    operands = ["x", "step", "zero", "scale", "zero"]
+    softmax = node("QLinearSoftmax", operands, ["y"], domain=MICROSOFT, axis=1, opset=13)
+    model = make_model(make_graph([softmax], inputs, ["y"], constants))
+    y = runnel.Session(model.SerializeToString(), chosen_device).run(inputs)["y"]
+    assert y.tolist() == [[255, 0, 0], [85, 85, 85]]
+
+
 # ---- Operators that ONNX Runtime runs only on GPUs, against what they stand for ----
 
 

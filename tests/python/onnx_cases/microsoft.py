@@ -154,8 +154,10 @@ def rotary_embedding(d):
 def quantised_attention(d):
     x, x_scale, x_zero = d.quantised(np.uint8, 2, 5, 12)
     w, w_scale, w_zero = d.quantised(np.int8, 12, 36, scales=d.pick((), (36,)))
-    inputs = x, w, d.floats(36), x_scale / 4, w_scale, key_mask(d, 5), x_zero, w_zero
-    return Node(*inputs, num_heads=3)
+    past = d.maybe(d.floats(2, 2, 3, 2, 4))
+    keys, outputs = (5, 1) if past is None else (7, 2)
+    inputs = x, w, d.floats(36), x_scale / 4, w_scale, key_mask(d, keys), x_zero, w_zero, past
+    return Node(*inputs, num_heads=3, unidirectional=d.flag(), outputs=outputs)
 
 
 @case("DynamicQuantizeMatMul")
