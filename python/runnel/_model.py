@@ -102,6 +102,7 @@ class Model:
 
     def _loaded_again(self, **options: object) -> "Model":
         """With other options. Mapping the file again saves a copy, if it is still the same one."""
+        options["limits"] = [value for name, value in self._options if name == b"limits"]
         is_unchanged = self._stamp is not None and self._stamp == _stamp_of(self._path)
         if self._path and (is_unchanged or self._needs_path):
             return Model(self._path, **options)

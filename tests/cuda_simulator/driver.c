@@ -135,6 +135,9 @@ char simulator_journal[256];
 
 static void note(const char *what, const char *stream)
 {
+    enum { LEGACY_STREAM = 1 }; /* CUDA's handle for it, which is no name */
+    if ((size_t)stream == LEGACY_STREAM)
+        stream = "legacy";
     size_t used = strlen(simulator_journal);
     snprintf(simulator_journal + used, sizeof simulator_journal - used, "%s %s; ", what, stream);
 }

@@ -230,6 +230,15 @@ def test_a_delegate_is_a_device(gpu):
         ours.load_delegate("libedgetpu.so.1")
 
 
+def test_limits_are_a_delegates_options():
+    delegates = [ours.load_delegate("cpu", {"limits": {"nodes": 1000}})]
+    runner = opened(ours, scaler(), experimental_delegates=delegates).get_signature_runner("square")
+    assert_array_equal(runner(value=X)["square"], X * X)
+    delegates = [ours.load_delegate("cpu", {"limits": {"nodes": 1}})]
+    with pytest.raises(ValueError, match="nodes"):
+        opened(ours, scaler(), experimental_delegates=delegates)
+
+
 def test_pickling():
     interpreter = opened(ours, scaler())
     interpreter.resize_tensor_input(INPUT, X.shape)

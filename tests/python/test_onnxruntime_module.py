@@ -6,7 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +168,36 @@ def test_failures(ort, tmp_path):
         ort.InferenceSession(tmp_path / "none.onnx")
     with pytest.raises(kinds.InvalidProtobuf):
         ort.InferenceSession(b"hello")
+
+
+def long_loop():
+    """Negates x, n times."""
+    ports = [port("i", np.int64, []), port("go", bool, []), port("a", F32, [3])]
+    nodes = [helper.make_node("Neg", ["a"], ["b"]), helper.make_node("Identity", ["go"], ["on"])]
+    body = helper.make_graph(nodes, "body", ports, [port("on", bool, []), port("b", F32, [3])])
+    loop = helper.make_node("Loop", ["n", "", "x"], ["y"], body=body)
+    inputs = [port("n", np.int64, []), port("x", F32, [3])]
+    return small_models.model([loop], inputs, [port("y", F32, [3])])
+
+
+def test_terminating_a_run_under_way(ort):
+    session, stop = ort.InferenceSession(long_loop()), ort.RunOptions()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(session.run, None, {"n": np.array(10**12), "x": GAIN}, stop)
+        while wait([running], 0.05).not_done:
+            stop.terminate = True
+        with pytest.raises(errors(ort).Fail, match=r"terminate|cancelled"):
+            running.result()
+    stop.terminate = False
+    assert_array_equal(session.run(None, {"n": np.array(21), "x": GAIN}, stop)[0], -GAIN)
+
+
+def test_limits_are_provider_options():
+    providers = [(CPU, {"limits": {"trips": 50}})]
+    with pytest.raises(Exception, match="trips"):
+        ours.InferenceSession(long_loop(), None, providers).run(None, {"n": 99, "x": GAIN})
+    session = ours.InferenceSession(scaler(), None, providers)
+    assert_array_equal(session.run(["y"], {"x": X, "gain": -GAIN})[0], -X * GAIN)
 
 
 def test_providers(ort):

@@ -64,13 +64,14 @@ class Interpreter:
             raise ValueError("num_threads should be an int, and at least 1")
         if bool(model_path) == bool(model_content):
             raise ValueError("One of `model_path` and `model_content` must be specified.")
+        delegate = experimental_delegates[0] if experimental_delegates else Delegate("cpu")
+        source = model_path or model_content or b""
         try:
-            self._model = Model(model_path or model_content or b"")
+            self._model = Model(source, limits=delegate.options.get("limits"))
         except Error as error:
             raise ValueError(str(error)) from error
         if self._model.format != "tflite":
             raise ValueError(f"this is a {self._model.format} model; runnel.Session runs it")
-        delegate = experimental_delegates[0] if experimental_delegates else Delegate("cpu")
         self._delegate = Delegate(
             delegate.device, {"threads": num_threads or 1, **delegate.options}
         )

@@ -38,9 +38,9 @@ def _translated(error: Error, otherwise: type[Exception] = errors.Fail) -> Excep
     return _EXCEPTIONS.get(error.status, otherwise)(str(error))
 
 
-def _load(source: Source) -> Model:
+def _load(source: Source, limits: object) -> Model:
     try:
-        model = Model(source)
+        model = Model(source, limits=limits)
     except Error as error:
         raise _translated(error, errors.InvalidProtobuf) from error
     if model.format != "onnx":
@@ -86,11 +86,13 @@ class InferenceSession:
         self._settings = copy.deepcopy(sess_options) or SessionOptions()
         if self._settings.optimized_model_filepath:
             warnings.warn("runnel writes no file to optimized_model_filepath", stacklevel=2)
-        self._model = _load(path_or_bytes)
+        wanted = _providers.with_options(providers, provider_options)
+        limits = next((own["limits"] for _, own in wanted if "limits" in own), None)
+        self._model = _load(path_or_bytes, limits)
         self._input_names = frozenset(port.name for port in self._model.inputs)
         self._required = [port.name for port in self._model.inputs if not port.optional]
         self._output_names = [port.name for port in self._model.outputs]
-        self._open(_providers.with_options(providers, provider_options))
+        self._open(wanted)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pools": None}
@@ -192,8 +194,6 @@ class InferenceSession:
         run_options: RunOptions | None,
     ) -> dict[str, Any]:
         """Writes the outputs in `targets` there, and returns the others of `names`."""
-        if run_options and run_options.terminate:
-            raise errors.Fail("Exiting due to terminate flag being set to true.")
         feed = {k: self._held(v) if isinstance(v, OrtValue) else v for k, v in given.items()}
         try:
             pool = self._pools[frozenset()]
@@ -201,7 +201,10 @@ class InferenceSession:
                 pool, feed = self._pool_for(feed)
             session = pool.take()
             try:
-                return _run_into(session, feed, names, targets)
+                if run_options is None:
+                    return _run_into(session, feed, names, targets)
+                with run_options._watching(session):
+                    return _run_into(session, feed, names, targets)
             finally:
                 pool.give_back(session)
         except Error as error:

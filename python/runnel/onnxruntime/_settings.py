@@ -1,8 +1,12 @@
 """SessionOptions and RunOptions. Most of their fields steer parts that runnel does not have."""
 
 import enum
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from .._session import Session
 from .capi import onnxruntime_pybind11_state as errors
 
 
@@ -72,8 +76,35 @@ class SessionOptions(_Common):
 
 @dataclass(slots=True)
 class RunOptions(_Common):
-    terminate: bool = False  # read when a run starts
     only_execute_path_to_fetches: bool = False
+    _terminate: bool = False
+    _running: set[Session] = field(default_factory=set, repr=False)
+    # Keeps a cancellation from reaching a session that has passed on to another caller.
+    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    @property
+    def terminate(self) -> bool:
+        """Setting it ends the runs that use these options, and refuses new ones."""
+        return self._terminate
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        with self._lock:
+            self._terminate = value
+            for session in self._running if value else ():
+                session.cancel()
+
+    @contextmanager
+    def _watching(self, session: Session) -> Iterator[None]:
+        with self._lock:
+            if self._terminate:
+                raise errors.Fail("Exiting due to terminate flag being set to true.")
+            self._running.add(session)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running.remove(session)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
