@@ -12,8 +12,8 @@ typedef struct {
 
 typedef struct {
     int64_t outer, frame_bytes;
-    rn_frame_run memory; /* owned; its length is the room */
-    int64_t count;
+    rn_frame_run memory; /* owned; its length is up to `room` */
+    int64_t count, room;
 } rn_frame_queue;
 
 /* The runs may overlap if `to` comes first. */
@@ -25,7 +25,7 @@ void rn_frame_queue_free(rn_frame_queue *queue);
 
 static inline int64_t rn_frame_queue_room(const rn_frame_queue *queue)
 {
-    return queue->memory.length - queue->count;
+    return queue->room - queue->count;
 }
 
 /* There must be room for them, or so many waiting. */

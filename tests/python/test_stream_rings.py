@@ -148,6 +148,21 @@ def assert_in_place(name, steps):
     assert not copies or name == "attention" or name.startswith("time_last")
 
 
+def push_pulse(stream, lanes, feeds, pieces):
+    starts = {lane: len(pieces[lane]) * stream.pulse for lane in lanes}
+    chunks = [chunk_of(stream, feeds[n], i, i + stream.pulse)["x"] for n, i in starts.items()]
+    ((name, rows),) = stream.push_many(lanes, {"x": chunks}).items()
+    for lane, row in zip(lanes, rows, strict=True):
+        pieces[lane].append({name: row})
+
+
+def assert_lanes_equal(net, y, stream, feeds, pieces, tolerance):
+    for feed, own in zip(feeds, pieces, strict=True):
+        if own:
+            want = net.whole(chunk_of(stream, feed, 0, len(own) * stream.pulse), y)
+            assert_frames_equal(joined(stream, own), want, tolerance)
+
+
 def check(name, device, pulse, groups, **options):
     """Feeds each group of lanes in turn, and returns the kernels that took."""
     net = Net(name, batch=1)
@@ -157,19 +172,10 @@ def check(name, device, pulse, groups, **options):
     feeds = [net.feeds(LENGTH * pulse) for _ in range(stream.lanes)]
     pieces, kernels = [[] for _ in feeds], set()
     for lanes in groups * (LENGTH // len(groups)):
-        starts = [len(pieces[lane]) * pulse for lane in lanes]
-        chunks = [
-            chunk_of(stream, feeds[n], i, i + pulse) for n, i in zip(lanes, starts, strict=True)
-        ]
-        (rows,) = stream.push_many(lanes, {x: [chunk[x] for chunk in chunks]}).values()
-        for lane, row in zip(lanes, rows, strict=True):
-            pieces[lane].append({y: row})
+        push_pulse(stream, lanes, feeds, pieces)
         assert_in_place(name, steps := stream.plan()["steps"])
         kernels |= {step["kernel"] for step in steps}
-    for feed, own in zip(feeds, pieces, strict=True):
-        if own:
-            want = net.whole(chunk_of(stream, feed, 0, len(own) * pulse), y)
-            assert_frames_equal(joined(stream, own), want, 1e-2 if options else 1e-4)
+    assert_lanes_equal(net, y, stream, feeds, pieces, 1e-2 if options else 1e-4)
     return kernels
 
 
@@ -193,14 +199,39 @@ def test_a_gpu_writes_the_ring_as_it_makes_the_frames(gpu, name):
 
 
 @pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("simulator")
+
+
+@pytest.fixture(scope="module")
+def simulated(folder):
+    with simulator.start(folder) as process:
         yield process
 
 
 @pytest.mark.parametrize("name", quick("dilated_conv"))
 def test_halves_on_the_simulator(simulated, name):
     kernels = simulated.submit(check, name, "cuda", 3, SOME_LANES, precision="f16").result()
-    print(kernels)
     assert "ring_write" not in kernels
     assert name != "attention" or "mma_attention" in kernels
+
+
+def check_many_lanes():
+    """Enough rows for the matrix unit's operands to be staged, from lanes at two positions."""
+    net = Net("many", batch=1)
+    x = net.input(1, None, WIDTH)
+    wide = Sequence(time_middle(net, net.Relu(dense(net, x, columns=64))), 64)
+    y = convolve(net, wide, 4, 128, dilations=[9], pads=[27, 0])
+    stream = net.stream(y, device="cuda", pulse=16, lanes=64, precision="f16", strict=True)
+    feeds, pieces = [net.feeds(64) for _ in range(64)], [[] for _ in range(64)]
+    for lanes in [range(40), *[range(64)] * 3]:
+        push_pulse(stream, lanes, feeds, pieces)
+    assert_lanes_equal(net, y, stream, feeds[30:50], pieces[30:50], 1e-2)
+    return [step["op"] for step in stream.plan()["steps"]]
+
+
+@pytest.mark.slow
+def test_many_lanes_are_staged_from_the_ring(simulated, folder):
+    assert "ring_read" not in simulated.submit(check_many_lanes).result()
+    sources = [source.read_text() for source in folder.glob("*.cu")]
+    assert any("#define STAGED 1" in text and "WINDOW_LOADS(x" in text for text in sources)
