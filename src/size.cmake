@@ -1,17 +1,20 @@
 # Keeps the library small in the Release configuration.
+include(CheckCCompilerFlag)
 include(CheckCSourceCompiles)
 include(CheckLinkerFlag)
 
-# These folders load, lower, rewrite and plan. A run's arithmetic is in cpu/ and ops/, and in the
-# files that have asked for an optimisation level of their own.
+# These folders load, lower, rewrite and plan, or hold reference kernels. A run's arithmetic is in
+# cpu/, in the exceptions below, and in the files that have asked for a level of their own.
 file(GLOB_RECURSE planning_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     api/*.c gpu/*.c graph/*.c import/*.c passes/*.c plan/*.c stream/*.c)
-list(REMOVE_ITEM planning_sources plan/execute.c stream/lanes.c stream/queue.c stream/signal.c
-     stream/stepper.c)
+     api/*.c gpu/*.c graph/*.c import/*.c ops/*.c passes/*.c plan/*.c stream/*.c)
+list(FILTER planning_sources EXCLUDE REGEX
+     "^(plan/execute|stream/(lanes|queue|signal|stepper)|ops/(copy|fft|overwrite|ring|suppress|walk))[.]c")
+check_c_compiler_flag(-Oz RUNNEL_HAS_OZ)
 foreach(source ${planning_sources})
   get_source_file_property(options ${source} COMPILE_OPTIONS)
   if(NOT options MATCHES "-O")
-    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
+                 $<$<CONFIG:Release>:$<IF:$<BOOL:${RUNNEL_HAS_OZ}>,-Oz,-Os>>)
   endif()
 endforeach()
 
