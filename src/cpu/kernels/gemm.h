@@ -255,8 +255,17 @@ static void multiply(const rn_gemm_job *job, rows_multiplier *const *by_height, 
     X(1, kind) X(2, kind) X(3, kind) X(4, kind) X(5, kind) X(6, kind) X(7, kind) X(8, kind)
 #endif
 
+/* On x86, GCC joins a tile's sums with their copies in other loops, and then runs out of registers:
+ * the inner loop loads its weights again for every row. */
+#if defined(__x86_64__) && !defined(__clang__) && FAVOUR_SPEED
+#define KEEP_COPIES __attribute__((optimize("no-tree-coalesce-vars")))
+#else
+#define KEEP_COPIES
+#endif
+
 #define DEFINE_HEIGHT(rows, kind)                                                            \
-    static void multiply_##kind##_##rows(const rn_gemm_job *job, fetcher *fetch, size_t row) \
+    KEEP_COPIES static void multiply_##kind##_##rows(const rn_gemm_job *job, fetcher *fetch, \
+                                                     size_t row)                             \
     {                                                                                        \
         multiply_rows(job, fetch, row, rows, RN_WORDS_##kind);                               \
     }
