@@ -1,43 +1,102 @@
 # Writes the files in FILES (separated by "|") to OUTPUT.c as strings, and declares them in OUTPUT.h.
 # kernels/NAME.cl becomes rn_kernel_NAME, and dialect/NAME.cl rn_dialect_NAME. Each NAME.clh is kept
-# once, in rn_kernel_parts, from which gpu/source.c replaces the lines that include it.
+# once, in rn_kernel_parts. To keep the library small, the strings have no comments or layout, and
+# the bytes from 128 on stand for rn_kernel_words. gpu/source.c makes source of them again.
+
+cmake_minimum_required(VERSION 3.21)
+set(first_code 128)
+
+function(read_compactly file out)
+  file(READ ${file} text)
+  string(REGEX REPLACE "/\\*[^*]*\\*+([^/*][^*]*\\*+)*/" "" text "${text}")
+  string(REPLACE "\\\n" "" text "${text}")
+  string(REGEX REPLACE "  +" " " text "${text}")
+  string(REGEX REPLACE " ?\n[ \n]*" "\n" text "${text}")
+  if(text MATCHES "[^\n -~]")
+    message(FATAL_ERROR "${file} has a character that is not printable ASCII")
+  endif()
+  set(${out} "${text}" PARENT_SCOPE)
+endfunction()
+
+# The names and operators whose codes save the most, the longest first.
+function(choose_words text out)
+  string(REGEX MATCHALL "#?[A-Za-z_][A-Za-z_0-9]+[ (]?| [-+*/%=<>?:&|!]+ |, " found "${text}")
+  list(SORT found)
+  set(count 0)
+  foreach(word IN LISTS found ITEMS "the end")
+    if(NOT word STREQUAL previous)
+      string(LENGTH "${previous}" length)
+      math(EXPR saving "${count} * (${length} - 1)")
+      list(APPEND ranked "${saving}#${length}#${previous}")
+      set(previous "${word}")
+      set(count 0)
+    endif()
+    math(EXPR count "${count} + 1")
+  endforeach()
+  list(SORT ranked COMPARE NATURAL ORDER DESCENDING)
+  math(EXPR code_count "256 - ${first_code}")
+  list(SUBLIST ranked 0 ${code_count} ranked)
+  list(TRANSFORM ranked REPLACE "^[0-9]+#([0-9]+#)" "\\1")
+  list(SORT ranked COMPARE NATURAL ORDER DESCENDING)
+  list(TRANSFORM ranked REPLACE "^[0-9]+#" "")
+  set(${out} "${ranked}" PARENT_SCOPE)
+endfunction()
+
+# A word is first replaced by the byte itself, which no later word can match.
+function(as_literal text out)
+  string(REPLACE "\\" "\\\\" text "${text}")
+  string(REPLACE "\"" "\\\"" text "${text}")
+  foreach(pass hide escape)
+    set(code ${first_code})
+    foreach(word IN LISTS words)
+      string(ASCII ${code} byte)
+      if(pass STREQUAL "hide")
+        string(REPLACE "${word}" "${byte}" text "${text}")
+      else()
+        math(EXPR octal "${code} / 64 * 100 + ${code} / 8 % 8 * 10 + ${code} % 8")
+        string(REPLACE "${byte}" "\\${octal}" text "${text}")
+      endif()
+      math(EXPR code "${code} + 1")
+    endforeach()
+  endforeach()
+  string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+  set(${out} "\"${text}\"" PARENT_SCOPE)
+endfunction()
 
 string(REPLACE "|" ";" files "${FILES}")
-set(declarations "")
+foreach(file ${files})
+  read_compactly(${file} text)
+  string(APPEND everything "${text}")
+endforeach()
+choose_words("${everything}" words)
+
 set(kernel_list "#define RN_KERNEL_FILES(X)")
 set(definitions "#include \"gpu/embedded.h\"\n")
-set(parts "")
-
 foreach(file ${files})
   get_filename_component(name ${file} NAME_WE)
   get_filename_component(folder ${file} DIRECTORY)
   get_filename_component(family ${folder} NAME)
   string(REGEX REPLACE "s$" "" family ${family})
-  file(READ ${file} text)
-
-  # Comments and layout would only make the library larger.
-  string(REGEX REPLACE "/\\*[^*]*\\*+([^/*][^*]*\\*+)*/" "" text "${text}")
-  string(REPLACE "\\\n" "" text "${text}")
-  string(REGEX REPLACE "  +" " " text "${text}")
-  string(REGEX REPLACE " ?\n[ \n]*" "\n" text "${text}")
-
-  string(REPLACE "\\" "\\\\" text "${text}")
-  string(REPLACE "\"" "\\\"" text "${text}")
-  string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+  read_compactly(${file} text)
+  as_literal("${text}" text)
   if(file MATCHES "\\.clh$")
-    string(APPEND parts "{\"#include \\\"${name}.clh\\\"\",\n\"${text}\"},\n")
+    string(APPEND parts "{\"#include \\\"${name}.clh\\\"\",\n${text}},\n")
     continue()
   endif()
   string(APPEND declarations "extern const char rn_${family}_${name}[];\n")
-  string(APPEND definitions "const char rn_${family}_${name}[] =\n\"${text}\";\n")
+  string(APPEND definitions "const char rn_${family}_${name}[] =\n${text};\n")
   if(family STREQUAL "kernel")
     string(APPEND kernel_list " X(${name})")
   endif()
 endforeach()
 
+list(JOIN words "\",\n\"" word_list)
 string(APPEND declarations "typedef struct { const char *directive, *text; } rn_kernel_part;\n"
-                           "extern const rn_kernel_part rn_kernel_parts[]; /* ends with NULLs */\n")
-string(APPEND definitions "const rn_kernel_part rn_kernel_parts[] = {\n${parts}{0}};\n")
+                           "extern const rn_kernel_part rn_kernel_parts[]; /* ends with NULLs */\n"
+                           "#define RN_FIRST_WORD_CODE ${first_code}\n"
+                           "extern const char *const rn_kernel_words[];\n")
+string(APPEND definitions "const rn_kernel_part rn_kernel_parts[] = {\n${parts}{0}};\n"
+                          "const char *const rn_kernel_words[] = {\n\"${word_list}\"};\n")
 
 file(WRITE ${OUTPUT}.c "${definitions}")
 file(CONFIGURE OUTPUT ${OUTPUT}.h CONTENT "${declarations}${kernel_list}\n") # only if it changes

@@ -31,7 +31,7 @@ static rn_status add_program(rn_gpu *gpu, const rn_recipe *recipe, rn_hash key, 
     rn_mutex_init(&program->lock);
 
     rn_recipe_print_definitions(recipe, &program->generated);
-    rn_text_add(&program->generated, rn_dialect_common);
+    rn_source_add(&program->generated, rn_dialect_common);
     rn_source_add(&program->generated, recipe->rings ? recipe->rings : "");
     rn_recipe_print_epilogue(recipe, &program->generated);
     rn_source_add(&program->generated, recipe->file);
@@ -88,7 +88,7 @@ typedef struct {
 
 static void print_source(const rn_gpu *gpu, const rn_program *program, rn_text *source)
 {
-    rn_text_add(source, gpu->driver->prelude);
+    rn_source_add(source, gpu->driver->prelude);
     rn_text_printf(source, "#define HAS_INT64 %d\n#define HAS_EXACT_DIVISION %d\n", gpu->caps.int64,
                    gpu->caps.exact_division);
     rn_text_printf(source, "#define KERNEL_NAME %s\n#define GROUP_SIZE %d\n", program->name,

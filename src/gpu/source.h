@@ -4,8 +4,9 @@
 
 #include "base/text.h"
 
-/* Adds `file`, such as rn_kernel_conv, with each file that it includes in place of the directive:
- * kernels are compiled where there are no files. */
+/* Adds the source of `file`, such as rn_kernel_conv or a prelude, which is not readable as it is
+ * embedded. Each file that it includes takes the place of the directive: kernels are compiled where
+ * there are no files. */
 void rn_source_add(rn_text *text, const char *file);
 
 #endif
