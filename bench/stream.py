@@ -141,7 +141,9 @@ def main() -> int:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
         torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    device = next(d for d in runnel.devices() if d["name"].startswith(arguments.device))
+    device = next((d for d in runnel.devices() if d["name"].startswith(arguments.device)), None)
+    if not device:
+        sys.exit(f"there is no device {arguments.device}; `runnel devices` says why")
     packages = ("onnxruntime", "tract") if on_cpu else ("torch",)
     print(device["description"], *(f"{name} {version(name)}" for name in packages), sep="; ")
     print(f"{'':40}{'median':>10}{'99%, us':>10}")

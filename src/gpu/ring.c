@@ -55,6 +55,7 @@ static void print_in_store(rn_text *text, const char *name, int ring, const rn_r
     }
     const rn_ring_read_attrs *read = view->read;
     const int64_t numbers[] = {rn_dim(view->cursors, 0),
+                               rn_dim(view->store, 0),
                                view->outer,
                                view->slots,
                                view->inner,
@@ -142,8 +143,8 @@ void rn_launch_feed_rings(rn_launch *launch, const rn_value *value)
         rn_launch_read(launch, names[ring].cursors, in[RN_RING_CURSORS]);
         rn_launch_read(launch, names[ring].fill, in[RN_RING_FILL]);
         rn_launch_write(launch, names[ring].store, store);
-        const int64_t numbers[] = {rn_dim(store, 1), rn_dim(store, 2), rn_dim(store, 3),
-                                   rn_dim(in[RN_RING_FRAMES], 2)};
+        const int64_t numbers[] = {rn_dim(store, 0), rn_dim(store, 1), rn_dim(store, 2),
+                                   rn_dim(store, 3), rn_dim(in[RN_RING_FRAMES], 2)};
         rn_text_printf(&text, " each(%d", ring);
         print_arguments(&text, numbers, RN_COUNT_OF(numbers));
     }

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/ring.h"
+
 double rn_gpu_seconds(const rn_step *step)
 {
     return fmax(step->info.flops / step->device->flops_per_second,
@@ -41,6 +43,16 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
     return gpu_queue->gpu->driver->launch(gpu_queue, &dispatch);
 }
 
+/* Kernels keep within a ring whatever its cursors say. */
+static bool is_cursors(const rn_value *value)
+{
+    for (int i = 0; i < value->user_count; i++)
+        if (value->users[i]->op == &rn_op_ring_write &&
+            value->users[i]->in[RN_RING_CURSORS] == value)
+            return true;
+    return false;
+}
+
 bool rn_gpu_takes_stand_ins(const rn_step *step)
 {
     const rn_gpu_task *task = rn_gpu_task_of(step);
@@ -48,7 +60,7 @@ bool rn_gpu_takes_stand_ins(const rn_step *step)
         return false;
     for (int k = 0; k < step->operand_count; k++) {
         const rn_operand *operand = &step->operands[k];
-        if (operand->access == RN_ACCESS_READ && operand->value &&
+        if (operand->access == RN_ACCESS_READ && operand->value && !is_cursors(operand->value) &&
             (operand->value->type == RN_I32 || operand->value->type == RN_I64))
             return false;
     }

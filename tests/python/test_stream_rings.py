@@ -198,6 +198,16 @@ def test_a_gpu_writes_the_ring_as_it_makes_the_frames(gpu, name):
     assert "ring_write" not in check(name, gpu, 3, SOME_LANES)
 
 
+@pytest.mark.slow
+def test_steps_that_touch_rings_are_tuned(gpu, tmp_path):
+    net = Net("tuned", batch=1)
+    y = dilated_conv(net, dense(net, net.input(1, None, WIDTH), columns=WIDTH))
+    stream = net.stream(y, device=gpu, pulse=4, tune=True, cache_dir=str(tmp_path))
+    feeds = net.feeds(LENGTH)
+    assert_frames_equal(stream.push(feeds), net.whole(feeds, y))
+    assert stream.plan()["kernels_compiled"] > len(stream.plan()["steps"])
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("simulator")

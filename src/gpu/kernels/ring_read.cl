@@ -12,6 +12,6 @@ KERNEL
     WAIT_FOR_INPUTS();
     if (to < COUNT)
         MOVE(to, x,
-             in_store(cursors, to, ROWS, OUTER, SLOTS, INNER, FIRST, WINDOWS, STRIDE, TAPS,
+             in_store(cursors, to, ROWS, LANES, OUTER, SLOTS, INNER, FIRST, WINDOWS, STRIDE, TAPS,
                       DILATION, FROM_ZERO));
 }

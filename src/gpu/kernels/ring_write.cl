@@ -11,7 +11,7 @@ KERNEL
     WAIT_FOR_INPUTS();
     if (from >= COUNT)
         return;
-    Arrival to = arrival(cursors, from, OUTER, SLOTS, INNER, FRAMES);
+    Arrival to = arrival(cursors, from, LANES, OUTER, SLOTS, INNER, FRAMES);
     if (to.index < 0)
         return;
     if (to.is_real)

@@ -251,6 +251,7 @@ static rn_status launch_ring(rn_launch *launch, const rn_node *node, const rn_va
     const rn_value *store = node->in[RN_RING_STORE];
     rn_launch_read(launch, "cursors", node->in[RN_RING_CURSORS]);
     write_moved(launch, node);
+    rn_launch_constant(launch, "LANES", rn_dim(store, 0));
     rn_launch_constant(launch, "OUTER", rn_dim(store, 1));
     rn_launch_constant(launch, "SLOTS", rn_dim(store, 2));
     rn_launch_constant(launch, "INNER", rn_dim(store, 3));
