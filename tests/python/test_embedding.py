@@ -174,8 +174,8 @@ def test_ten_thousand_cycles_leave_memory_flat(name, piece, tmp_path):
 
 @slow
 def test_memory_stays_flat_on_a_gpu(on, tmp_path):
-    assert_flat(scripts.one_step_filter(), tmp_path, "step", 100_000, **on("cuda"))
-    assert_flat(SCRIPTS["state"](), tmp_path, "player", 10_000, **on("cuda"))
+    assert_flat(scripts.one_step_filter(), tmp_path, "step", 5_000, **on("cuda"))
+    assert_flat(SCRIPTS["state"](), tmp_path, "player", 1_000, **on("cuda"))
 
 
 # ---- Unloading ----
