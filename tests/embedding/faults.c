@@ -1,6 +1,6 @@
 /* faults.c: plays a script over and over, failing the first, second, third... chance of one kind.
  *
- *     faults system|arena|driver once|lasting SCRIPT...
+ *     faults system|arena|places|driver once|lasting SCRIPT...
  *
  * A lasting fault also fails each later chance, until the library returns. A call that fails must
  * say why, and is then made again. Now it has to succeed, or to ask for a reset. Either way the
@@ -18,7 +18,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *const kind_names[FAULT_KINDS] = {"system", "arena", "driver"};
+static const char *const kind_names[FAULT_KINDS] = {"system", "arena", "places", "driver"};
 
 static fault_kind chosen_kind;
 static bool is_lasting, has_hidden_cause;
@@ -102,7 +102,7 @@ int main(int count, char **words)
     while (count > 2 && chosen_kind < FAULT_KINDS && strcmp(words[1], kind_names[chosen_kind]) != 0)
         chosen_kind++;
     if (count <= 2 || chosen_kind == FAULT_KINDS)
-        give_up("usage: faults system|arena|driver once|lasting SCRIPT...");
+        give_up("usage: faults system|arena|places|driver once|lasting SCRIPT...");
     is_lasting = strcmp(words[2], "lasting") == 0;
     script s = script_read(count - 3, words + 3);
     array_list wanted = play_afresh(&s);
@@ -116,6 +116,7 @@ int main(int count, char **words)
     for (victim = first ? strtol(first, NULL, 10) : 0;; victim++) {
         snprintf(trial_note, sizeof trial_note, "FIRST_FAULT=%ld repeats this\n", victim);
         chances = 0;
+        forget_places();
         has_struck = false;
         run_trial(&s, &wanted);
         if (!has_struck)

@@ -7,6 +7,7 @@
 typedef enum {
     FAULT_SYSTEM, /* memory, mappings and threads that the system refuses */
     FAULT_ARENA,  /* an allocation from an arena: with some model, each is the one that fills it */
+    FAULT_PLACES, /* the first of those from each caller, at each depth of the stack */
     FAULT_DRIVER, /* a call to OpenCL or CUDA */
     FAULT_KINDS
 } fault_kind;
@@ -18,6 +19,9 @@ bool fault_strikes(fault_kind kind);
 
 /* The blocks and mappings that are in use. */
 long blocks_alive(void);
+
+/* Makes every place a new one again. */
+void forget_places(void);
 
 /* ---- driver_faults.c ---- */
 

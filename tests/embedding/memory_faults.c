@@ -50,9 +50,31 @@ static bool is_refused(void)
     return strikes;
 }
 
-static bool arena_is_full(void)
+static bool visited[65521]; /* a prime; places that collide count as one */
+
+void forget_places(void)
 {
-    return fault_strikes(FAULT_ARENA) && rn_out_of_memory();
+    memset(visited, 0, sizeof visited);
+}
+
+/* Places are told relative to others, so that they are the same wherever the process is loaded. */
+static bool is_new_place(const char *caller, const char *frame)
+{
+    static const char *first_frame;
+    if (!first_frame)
+        first_frame = frame;
+    uintptr_t code = (uintptr_t)caller - (uintptr_t)visited;
+    uintptr_t depth = (uintptr_t)first_frame - (uintptr_t)frame;
+    bool *seen = &visited[(code * 31 + depth) % RN_COUNT_OF(visited)], is_new = !*seen;
+    *seen = true;
+    return is_new;
+}
+
+static bool arena_is_full(const void *caller, const void *frame)
+{
+    bool strikes =
+        fault_strikes(FAULT_ARENA) || (is_new_place(caller, frame) && fault_strikes(FAULT_PLACES));
+    return strikes && rn_out_of_memory();
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses): --wrap prescribes names
@@ -68,10 +90,11 @@ static bool arena_is_full(void)
         return is_refused() ? NULL : note(__real_##name arguments); \
     }
 
-#define WRAP_ARENA(name, parameters, arguments)                  \
-    WRAP(void *, name, parameters)                               \
-    {                                                            \
-        return arena_is_full() ? NULL : __real_##name arguments; \
+#define WRAP_ARENA(name, parameters, arguments)                                                \
+    WRAP(void *, name, parameters)                                                             \
+    {                                                                                          \
+        bool is_full = arena_is_full(__builtin_return_address(0), __builtin_frame_address(0)); \
+        return is_full ? NULL : __real_##name arguments;                                       \
     }
 
 WRAP_SYSTEM(malloc, (size_t size), (size))

@@ -123,7 +123,7 @@ def random_graph(name):
 
 
 @slow
-@pytest.mark.parametrize("kind", ["system", "arena"])
+@pytest.mark.parametrize("kind", ["system", "places"])
 @pytest.mark.parametrize(
     ("make", "name"),
     [
