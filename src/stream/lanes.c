@@ -27,12 +27,13 @@ static const char *input_name(const rn_lanes *lanes, int input)
 
 /* ---- Life cycle ---- */
 
-static rn_frame_queue queue_for(const rn_terminal *terminal)
+static rn_frame_queue queue_for(const rn_terminal *terminal, rn_site *site)
 {
     int64_t outer =
         terminal->axis < 0 ? 1 : rn_shape_product(&terminal->value->shape, 0, terminal->axis);
     int64_t frames = outer * rn_terminal_frames(terminal);
-    return (rn_frame_queue){outer, frames > 0 ? rn_byte_size(terminal->value) / frames : 0};
+    return (rn_frame_queue){outer, frames > 0 ? rn_byte_size(terminal->value) / frames : 0,
+                            .site = site};
 }
 
 rn_status rn_lanes_reserve(rn_lanes *lanes, int lane, int64_t frames)
@@ -87,7 +88,7 @@ rn_status rn_lanes_start(rn_lanes *lanes, rn_engine *engine, rn_pulsed *pulsed, 
     for (int lane = 0; lane < count; lane++) {
         lanes->lanes[lane].queues = queues;
         for (size_t i = 0; i < ports; i++)
-            *queues++ = queue_for(terminal_at(lanes, (int)i));
+            *queues++ = queue_for(terminal_at(lanes, (int)i), rn_main_site(engine));
         rewind_lane(lanes, &lanes->lanes[lane]);
     }
     for (int lane = 0; lane < count; lane++)

@@ -26,10 +26,13 @@ rn_status rn_frame_queue_reserve(rn_frame_queue *queue, int64_t frames)
     if (!rn_checked_mul(frames, queue->outer * queue->frame_bytes, &bytes) ||
         (uint64_t)bytes > SIZE_MAX / 2)
         return rn_out_of_memory();
+    int64_t growth = bytes - queue->room * queue->outer * queue->frame_bytes;
+    RN_TRY(rn_site_check_room(queue->site, (double)growth));
     rn_frame_run memory = {rn_alloc_aligned((size_t)bytes + 1), frames};
     if (!memory.data)
         return RN_ERR_MEMORY;
     rn_move_frames(queue, memory, queue->memory, queue->count);
+    queue->site->bytes_held += (size_t)growth;
     free(queue->memory.data);
     queue->memory = memory;
     queue->room = frames;

@@ -2,7 +2,7 @@
 #ifndef RN_STREAM_QUEUE_H
 #define RN_STREAM_QUEUE_H
 
-#include "base/error.h"
+#include "plan/engine.h"
 
 /* Frames in a dense tensor [outer, length, frame_bytes], from frame `first` on. */
 typedef struct {
@@ -14,6 +14,7 @@ typedef struct {
     int64_t outer, frame_bytes;
     rn_frame_run memory; /* owned; its length is up to `room` */
     int64_t count, room;
+    rn_site *site; /* towards whose limit the memory counts */
 } rn_frame_queue;
 
 /* The runs may overlap if `to` comes first. */

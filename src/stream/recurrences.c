@@ -36,7 +36,7 @@ void rn_stream_recurrent(rn_rewriter *rw, const rn_node *node)
     const rn_time *time = rn_sole_time(rw, node, 1);
     if (attrs->reverse)
         rn_refuse(b, "it runs backward through time");
-    if (node->in[RN_RECURRENT_LENGTHS] && !rn_has_full_lengths(node))
+    if (node->in[RN_RECURRENT_LENGTHS] && !rn_has_full_lengths(b->graph->arena.limits, node))
         rn_refuse(b, "its rows have lengths of their own");
 
     rn_frames frames = rn_step_frames(rw, time, rn_delay_of(rw, gates));

@@ -80,7 +80,7 @@ static void free_mirror(rn_site *site, rn_mirror *mirror)
     rn_block_free(site, &mirror->block);
 }
 
-static rn_status make_start(const rn_ring *ring, void *start)
+static rn_status make_start(const rn_limits *limits, const rn_ring *ring, void *start)
 {
     int64_t count = ring->outer * ring->slots * ring->inner;
     if (!ring->initial) {
@@ -91,7 +91,7 @@ static rn_status make_start(const rn_ring *ring, void *start)
         return RN_OK;
     }
     rn_folded initial;
-    RN_TRY(rn_fold(ring->initial, &initial));
+    RN_TRY(rn_fold_within(limits, ring->initial, &initial));
     for (int64_t i = 0; i < count; i += rn_count(ring->initial))
         rn_convert(ring->type, rn_element(ring->type, start, i), ring->initial->type, initial.data,
                    rn_count(ring->initial));
@@ -114,7 +114,7 @@ static rn_status make_rings(rn_stepper *stepper)
                                 bytes * (size_t)stepper->lanes, 0));
         if (!(stepper->starts[i] = rn_arena_alloc(&stepper->arena, bytes, 1)))
             return RN_ERR_MEMORY;
-        RN_TRY(make_start(&pulsed->rings[i], stepper->starts[i]));
+        RN_TRY(make_start(site_of(stepper)->limits, &pulsed->rings[i], stepper->starts[i]));
     }
     for (int lane = 0; lane < stepper->lanes; lane++)
         RN_TRY(rn_stepper_reset(stepper, lane));
@@ -147,7 +147,7 @@ static rn_status build_plan(rn_stepper *stepper, rn_bucket *bucket)
             i < outputs ? (rn_span){stepper->out.block.handle, bucket->offsets[inputs + i]}
                         : (rn_span){stepper->stores[i - outputs].handle};
 
-    rn_graph graph = {0};
+    rn_graph graph = {.arena.limits = site_of(stepper)->limits};
     rn_status status = rn_batch(pulsed, bucket->rows, &graph);
     if (status == RN_OK)
         status = rn_plan_new(stepper->engine, &graph, &bucket->plan);

@@ -55,7 +55,7 @@ rn_status rn_check_twin(const rn_timeline *timeline, const rn_node *node, rn_val
 
 /* Whether a recurrent node's rows have constant lengths that cover the sequence. Exporters often
  * pass the length itself. */
-bool rn_has_full_lengths(const rn_node *node);
+bool rn_has_full_lengths(const rn_limits *limits, const rn_node *node);
 
 /* Whether the node is a pad that adds frames, if only at some lengths. */
 bool rn_pads_time(const rn_timeline *timeline, const rn_node *node);

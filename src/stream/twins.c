@@ -19,7 +19,8 @@ static rn_status require_same(bool is_same, const char *what)
 }
 
 /* Compares the first `bytes` of two constants. */
-static rn_status check_numbers(rn_value *value, rn_value *twin, int64_t bytes)
+static rn_status check_numbers(const rn_limits *limits, rn_value *value, rn_value *twin,
+                               int64_t bytes)
 {
     rn_hash key, twin_key;
     RN_TRY(rn_fold_key(value, &key));
@@ -27,9 +28,9 @@ static rn_status check_numbers(rn_value *value, rn_value *twin, int64_t bytes)
     if (bytes == 0 || rn_hash_equal(key, twin_key))
         return RN_OK;
     rn_folded folded = {0}, twin_folded = {0};
-    rn_status status = rn_fold(value, &folded);
+    rn_status status = rn_fold_within(limits, value, &folded);
     if (status == RN_OK)
-        status = rn_fold(twin, &twin_folded);
+        status = rn_fold_within(limits, twin, &twin_folded);
     if (status == RN_OK)
         status = require_same(memcmp(folded.data, twin_folded.data, (size_t)bytes) == 0,
                               "it uses a number that depends");
@@ -38,11 +39,11 @@ static rn_status check_numbers(rn_value *value, rn_value *twin, int64_t bytes)
     return status;
 }
 
-bool rn_has_full_lengths(const rn_node *node)
+bool rn_has_full_lengths(const rn_limits *limits, const rn_node *node)
 {
     const rn_value *given = node->in[RN_RECURRENT_LENGTHS];
     rn_folded lengths = {0};
-    bool is_full = given->constant && rn_fold(given, &lengths) == RN_OK;
+    bool is_full = given->constant && rn_fold_within(limits, given, &lengths) == RN_OK;
     for (int64_t i = 0; is_full && i < rn_count(given); i++)
         is_full = rn_load_int(RN_I32, lengths.data, i) >= rn_dim(node->in[RN_RECURRENT_GATES], 0);
     rn_folded_free(&lengths);
@@ -52,23 +53,25 @@ bool rn_has_full_lengths(const rn_node *node)
 static rn_status check_constant(const rn_timeline *timeline, const rn_node *node,
                                 const rn_node *twin, int input)
 {
+    const rn_limits *limits = &timeline->source.model->limits;
     rn_value *value = node->in[input], *other = twin->in[input];
     const rn_timing *timing = rn_timing_of(timeline, value);
     if (node->op == &rn_op_recurrent && input == RN_RECURRENT_LENGTHS &&
-        rn_has_full_lengths(node) && rn_has_full_lengths(twin))
+        rn_has_full_lengths(limits, node) && rn_has_full_lengths(limits, twin))
         return RN_OK;
     if (timing->count == 0) {
         RN_TRY(require_same(rn_shape_equal(&value->shape, &other->shape), "a shape depends"));
-        return check_numbers(value, other, rn_byte_size(value));
+        return check_numbers(limits, value, other, rn_byte_size(value));
     }
 
     /* Tables of positions in time must start alike; towards their ends they may be clamped. */
+    const rn_value *source = node->in[0];
     bool resamples = input > 0 && (node->op == &rn_op_resize ||
-                                   (node->op == &rn_op_gather && !node->in[0]->constant));
+                                   (node->op == &rn_op_gather && source && !source->constant));
     if (!resamples || timing->times[0].axis != 0)
         return RN_OK;
     int64_t rows = rn_min_i64(rn_dim(value, 0), rn_dim(other, 0)) / 2;
-    return check_numbers(value, other, rn_byte_size(value) / rn_dim(value, 0) * rows);
+    return check_numbers(limits, value, other, rn_byte_size(value) / rn_dim(value, 0) * rows);
 }
 
 static bool is_time(const rn_timing *timing, int axis)

@@ -40,12 +40,15 @@ def onnx() -> Iterator[bytes]:
 
 
 def tflite() -> Iterator[bytes]:
+    from test_tflite_files import sparse_model
     from tflite_suite.case import GENERATORS, Case
 
     for op, (_, forms) in GENERATORS.items():
         for seed, form in enumerate(forms):
             if form.startswith(("float32", "q_", "int32")) or len(forms) < 4:
                 yield Case(op, form, seed).model.bytes()
+    for layout in (((1, 4), "Uint16Vector"), ((2, 1), "Int32Vector", True)):
+        yield sparse_model(np.random.default_rng(0), np.float32, *layout)[0].bytes()
 
 
 def tensorflow() -> Iterator[bytes]:
@@ -87,6 +90,8 @@ def nnef() -> Iterator[bytes]:
             yield re.sub(rb"label = '\w+'", b"value = [0.5]", text)
             if len(files) > 1:
                 yield archive(files, "w" if index % 4 else "w:gz").rstrip(b"\0") + bytes(1024)
+    for step in cases.CELLS.values():
+        yield archive(cases.scan_model(step, 3, 1)[0]).rstrip(b"\0") + bytes(1024)
 
 
 def arrays() -> Iterator[np.ndarray]:
@@ -129,13 +134,27 @@ def state() -> Iterator[bytes]:
             stream.push(net.feeds(9))
 
 
+def structured(target: str) -> Iterator[bytes]:
+    """Loops, calls and sparse weights, and graphs with something for the passes to do."""
+    import greedy_models
+    import large_graphs
+
+    for name, (make, _) in greedy_models.MODELS.items():
+        if name.startswith(f"{target}_"):
+            yield make()
+    if write := large_graphs.WRITERS.get(target):
+        yield getattr(greedy_models, f"{target}_calls")(2, 2)
+        for shape in ("transposes", "constants", "wide", "skips"):
+            yield write(large_graphs.network(shape, 8))
+
+
 def main(folder: str, *targets: str) -> None:
     for make in (onnx, tflite, tensorflow, nnef, npy, npz, cache, state):
         if targets and make.__name__ not in targets:
             continue
         seeds = Path(folder, make.__name__)
         seeds.mkdir(parents=True, exist_ok=True)
-        for index, seed in enumerate(make()):
+        for index, seed in enumerate((*make(), *structured(make.__name__))):
             if len(seed) <= LARGEST_SEED:
                 (seeds / f"seed-{index}").write_bytes(seed)
 

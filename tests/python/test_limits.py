@@ -10,6 +10,7 @@ import pytest
 from greedy_models import ONE
 from large_graphs import WRITERS, X, network
 from onnx.helper import make_node
+from stream_suite import Net
 
 import runnel
 
@@ -52,6 +53,15 @@ def test_memory_bounds_what_grows_trip_by_trip():
     for content in (greedy_models.onnx_model([doubling]), greedy_models.onnx_growing_sequence()):
         with pytest.raises(runnel.Error, match="memory=N"):
             run(content, memory="8M")
+
+
+def test_memory_bounds_the_queues_of_a_stream():
+    net = Net("padded", batch=1)
+    y = net.Pad(net.sequence(2), [0, 0, 0, 0, 0, 1 << 22])
+    stream = net.stream(y, limits={"memory": "8M"})
+    stream.push(net.feeds(3))
+    with pytest.raises(runnel.Error, match="memory=N"):
+        stream.flush()
 
 
 def test_trips_are_counted_anew_in_each_run():
