@@ -194,12 +194,7 @@ static rn_status fold(evaluation *e, const rn_value *value, rn_folded *out)
     return RN_OK;
 }
 
-rn_status rn_fold(const rn_value *value, rn_folded *out)
-{
-    return rn_fold_within(NULL, value, out);
-}
-
-rn_status rn_fold_within(const rn_limits *limits, const rn_value *value, rn_folded *out)
+rn_status rn_fold(const rn_limits *limits, const rn_value *value, rn_folded *out)
 {
     *out = (rn_folded){0};
     if (value->data && is_aligned(value->data, value->type)) {
@@ -225,7 +220,7 @@ rn_status rn_fold_keep(rn_graph *graph, rn_value *value, const void **data)
         return RN_OK;
     rn_folded folded = {.data = value->data}; /* stored data only needs the copy below */
     if (!value->data)
-        RN_TRY(rn_fold_within(graph->arena.limits, value, &folded));
+        RN_TRY(rn_fold(graph->arena.limits, value, &folded));
 
     *data = rn_arena_copy(&graph->arena, folded.data, (size_t)rn_byte_size(value));
     rn_folded_free(&folded);

@@ -13,10 +13,8 @@ typedef struct {
     void *owned;
 } rn_folded;
 
-rn_status rn_fold(const rn_value *value, rn_folded *out);
-
-/* The same, unless all that it computes on the way would pass the limit on memory. */
-rn_status rn_fold_within(const rn_limits *limits, const rn_value *value, rn_folded *out);
+/* Fails if all that it computes on the way would pass the limit on memory. */
+rn_status rn_fold(const rn_limits *limits, const rn_value *value, rn_folded *out);
 
 void rn_folded_free(rn_folded *folded); /* accepts a zeroed one */
 

@@ -84,7 +84,7 @@ static rn_status fill(rn_site *site, const rn_packing *packing, rn_weight *weigh
     rn_status status = RN_OK;
     for (int i = 0; i < RN_MAX_PACK_SOURCES && status == RN_OK; i++)
         if (packing->sources[i])
-            status = rn_fold_within(site->limits, packing->sources[i], &folded[i]);
+            status = rn_fold(site->limits, packing->sources[i], &folded[i]);
     if (status == RN_OK)
         status = store(site, packing, folded, weight);
     for (int i = 0; i < RN_MAX_PACK_SOURCES; i++) {

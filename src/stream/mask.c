@@ -164,7 +164,7 @@ static void take_survey(rn_builder *b, void *context)
     s->first = RN_NEW(b, int64_t, s->queries);
     s->last = RN_NEW(b, int64_t, s->queries);
     rn_folded matrix;
-    rn_check(b, rn_fold_within(b->graph->arena.limits, offset_matrix(b, s), &matrix));
+    rn_check(b, rn_fold(b->graph->arena.limits, offset_matrix(b, s), &matrix));
     const float *offset = matrix.data;
     for (int64_t q = 0; q < s->queries; q++) {
         s->first[q] = s->last[q] = -1;

@@ -91,7 +91,7 @@ static rn_status make_start(const rn_limits *limits, const rn_ring *ring, void *
         return RN_OK;
     }
     rn_folded initial;
-    RN_TRY(rn_fold_within(limits, ring->initial, &initial));
+    RN_TRY(rn_fold(limits, ring->initial, &initial));
     for (int64_t i = 0; i < count; i += rn_count(ring->initial))
         rn_convert(ring->type, rn_element(ring->type, start, i), ring->initial->type, initial.data,
                    rn_count(ring->initial));

@@ -28,9 +28,9 @@ static rn_status check_numbers(const rn_limits *limits, rn_value *value, rn_valu
     if (bytes == 0 || rn_hash_equal(key, twin_key))
         return RN_OK;
     rn_folded folded = {0}, twin_folded = {0};
-    rn_status status = rn_fold_within(limits, value, &folded);
+    rn_status status = rn_fold(limits, value, &folded);
     if (status == RN_OK)
-        status = rn_fold_within(limits, twin, &twin_folded);
+        status = rn_fold(limits, twin, &twin_folded);
     if (status == RN_OK)
         status = require_same(memcmp(folded.data, twin_folded.data, (size_t)bytes) == 0,
                               "it uses a number that depends");
@@ -43,7 +43,7 @@ bool rn_has_full_lengths(const rn_limits *limits, const rn_node *node)
 {
     const rn_value *given = node->in[RN_RECURRENT_LENGTHS];
     rn_folded lengths = {0};
-    bool is_full = given->constant && rn_fold_within(limits, given, &lengths) == RN_OK;
+    bool is_full = given->constant && rn_fold(limits, given, &lengths) == RN_OK;
     for (int64_t i = 0; is_full && i < rn_count(given); i++)
         is_full = rn_load_int(RN_I32, lengths.data, i) >= rn_dim(node->in[RN_RECURRENT_GATES], 0);
     rn_folded_free(&lengths);
