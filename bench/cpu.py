@@ -213,9 +213,14 @@ def check_matmul(seconds: float) -> list[Figure]:
     a, b = np.random.default_rng(1).standard_normal((2, size, size), dtype=np.float32)
     session, ceiling = one_node("MatMul", a, b), compile_ceiling()
     np.testing.assert_allclose(session.run({"x": a})["y"][::97], a[::97] @ b, atol=1e-3)
-    ours, best = race([lambda: session.run({"x": a}), ceiling], 1, seconds)
+    session.bind({"x": a}, {"y": np.empty_like(a)})  # which spares `run`'s copy of the result
+    ours, bound, best = race(
+        [lambda: session.run({"x": a}), session.run_bound, ceiling], 1, seconds
+    )
     rate, peak = 2e-9 * size**3 / ours, 1e-9 * ceiling() / best
-    name = f"1024^3 matmul: {rate:.1f} GFLOP/s, over a ceiling of {peak:.1f}"
+    name = (
+        f"1024^3 matmul: {rate:.1f} GFLOP/s ({rate * ours / bound:.1f} bound), ceiling {peak:.1f}"
+    )
     return [Figure(name, rate / peak, MIN_SHARE_OF_CEILING)]
 
 

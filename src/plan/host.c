@@ -8,10 +8,14 @@
 
 rn_status rn_host_alloc(rn_device *device, size_t bytes, void **buffer)
 {
+    /* A virtual machine's host may take back free large pages, which then cost far more to touch
+     * than small ones. A buffer within reach of the address cache gains nothing in return. */
+    enum { MIN_FOR_LARGE_PAGES = 32 << 20 };
     (void)device;
     if (!(*buffer = rn_alloc_aligned(bytes)))
         return RN_ERR_MEMORY;
-    rn_prefer_large_pages(*buffer, bytes);
+    if (bytes >= MIN_FOR_LARGE_PAGES)
+        rn_prefer_large_pages(*buffer, bytes);
     return RN_OK;
 }
 
