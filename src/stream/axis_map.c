@@ -117,7 +117,7 @@ int rn_follow_axis(const rn_node *node, int input, int axis, int output)
         return through_copy(node->attrs, axis);
     if (op == &rn_op_matmul)
         return through_matmul(node, input, axis);
-    if (rn_window_of(node))
+    if (op == &rn_op_conv || op == &rn_op_deconv || op == &rn_op_pool)
         return through_window(node, input, axis);
     if (op == &rn_op_gather)
         return through_gather(node, input, axis);

@@ -1,5 +1,6 @@
 /* batch.c: turns one lane's step into a step for several, with a new first axis on every value that
  * differs between lanes. An operator without a rule here is repeated for each row. */
+#include <assert.h>
 #include <string.h>
 
 #include "graph/edit.h"
@@ -76,6 +77,7 @@ static rn_value *with_rows(const job *j, int input)
 /* Merges the rows into the input's own batch axis, as the slower half. */
 static rn_value *merge_rows(const job *j, int input, int axis)
 {
+    assert(j->node->in[input]);
     rn_shape shape = j->node->in[input]->shape;
     shape.dims[axis] *= j->batcher->rows;
     return rn_reshape(j->b, rn_move_axis(j->b, with_rows(j, input), 0, axis), shape);
@@ -277,6 +279,7 @@ static void repeat_for_each_row(job *j)
 static void batch_ring(job *j)
 {
     const rn_node *node = j->node;
+    assert(node->in[RN_RING_CURSORS] && j->in[RN_RING_CURSORS] && j->in[0]);
     bool has_several = j->batcher->rows > 1;
     const rn_ring_read_attrs *read = node->op == &rn_op_ring_read ? node->attrs : NULL;
     if (has_several)

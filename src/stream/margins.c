@@ -1,4 +1,5 @@
 /* margins.c: streams what adds frames before a sequence's start or after its end. */
+#include <assert.h>
 #include <string.h>
 
 #include "ops/concat.h"
@@ -70,6 +71,7 @@ void rn_stream_concat(rn_rewriter *rw, const rn_node *node)
             margin.source = part;
         }
     }
+    assert(margin.source); /* the result has time */
     int64_t delay = rn_delay_of(rw, margin.source);
     rn_value *x = rn_frames_at(rw, margin.source, delay), *ends = rn_concat(b, fixed, count, axis);
     if ((margin.fill = uniform_number(b, ends))) {

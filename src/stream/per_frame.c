@@ -217,7 +217,7 @@ void rn_stream_per_frame(rn_rewriter *rw, const rn_node *node)
         return;
 
     int64_t delay = rn_delay_of(rw, node->out[0]);
-    rn_value *out[RN_MAX_OUTPUTS];
+    rn_value *out[RN_MAX_OUTPUTS] = {0};
     make_outputs(rw, node, &(rn_selection){rn_step_frames(rw, timing->times, delay)}, out);
     for (int i = 0; i < node->out_count; i++)
         rn_set_track(rw, node->out[i], out[i], delay);

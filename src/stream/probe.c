@@ -1,6 +1,7 @@
 /* probe.c: lowers a model at chosen lengths, and pairs the results. */
 #include "stream/probe.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "graph/edit.h"
@@ -115,6 +116,7 @@ rn_status rn_probe_spacing(const rn_source *source, int64_t base, int64_t *spaci
         declared += declared_length(&source->feeds[i]) > 0;
         divisor = rn_gcd(divisor, rn_max_i64(declared_length(&source->feeds[i]), 0));
     }
+    assert(declared < streamed || divisor > 0); /* some input is streamed */
     for (int i = 0; i < count; i++)
         spacing[i] =
             declared < streamed ? base : declared_length(&source->feeds[i]) / divisor * base;

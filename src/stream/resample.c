@@ -1,6 +1,7 @@
 /* resample.c: streams gathers and resizes along time, whose tables repeat with a period.
  *
  * That covers framing for an STFT, unfolded windows, repeats, and resampling by a fixed ratio. */
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -76,7 +77,10 @@ static table read_table(rn_rewriter *rw, const rn_node *node, rn_value *position
                         rn_value *weights)
 {
     const rn_time *from = rn_time_of(rw, node->in[0]), *to = rn_time_of(rw, node->out[0]);
+    if (to->frames == 0)
+        rn_refuse(rw->b, "it makes no frames of a long sequence");
     int64_t divisor = rn_gcd(from->growth, to->growth);
+    assert(divisor > 0);
     table t = {rn_read_ints(rw->b, positions),
                weights ? rn_read_floats(rw->b, weights) : NULL,
                to->frames,
@@ -84,6 +88,7 @@ static table read_table(rn_rewriter *rw, const rn_node *node, rn_value *position
                from->frames,
                to->growth / divisor,
                from->growth / divisor};
+    assert(t.period > 0 && t.advance > 0); /* time axes grow */
     t.lowest = weights ? 0 : t.length - 1;
     for (int64_t i = 0; i < t.rows * t.taps; i++)
         t.lowest = rn_clamp_i64(t.positions[i], 0, t.lowest);

@@ -1,6 +1,7 @@
 /* timing.c: finds the time axes by comparing probes, and measures them at any length. */
 #include "stream/timing.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "ops/reshape.h"
@@ -95,6 +96,7 @@ static rn_status lower_at(rn_timeline *timeline, int multiple, int extra, rn_gra
     int64_t slowest = 0;
     for (int i = 0; i < count; i++)
         slowest = rn_gcd(slowest, timeline->source.feeds[i].axis < 0 ? 0 : timeline->spacing[i]);
+    assert(slowest > 0);
     for (int i = 0; i < count; i++)
         timeline->scratch[i] = timeline->spacing[i] / slowest * (multiple * slowest + extra);
     return rn_probe_lower(&timeline->source, timeline->scratch, graph);
@@ -168,6 +170,7 @@ static rn_status check_probe(const rn_timeline *timeline, const rn_graph *probe,
 static int64_t in_proportion(const rn_timeline *timeline, rn_value *const *twins, int64_t periods,
                              const rn_value *value)
 {
+    assert(value);
     const rn_time *time = rn_timing_of(timeline, value)->times;
     return rn_dim(twins[value->id], time->axis) / time->outer + periods * time->growth;
 }

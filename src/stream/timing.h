@@ -40,7 +40,7 @@ void rn_timeline_free(rn_timeline *timeline);
 
 static inline const rn_timing *rn_timing_of(const rn_timeline *timeline, const rn_value *value)
 {
-    static const rn_timing none;
+    static const rn_timing none = {0};
     return value ? &timeline->timings[value->id] : &none;
 }
 

@@ -66,8 +66,8 @@ static rn_status check_constant(const rn_timeline *timeline, const rn_node *node
 
     /* Tables of positions in time must start alike; towards their ends they may be clamped. */
     const rn_value *source = node->in[0];
-    bool resamples = input > 0 && (node->op == &rn_op_resize ||
-                                   (node->op == &rn_op_gather && source && !source->constant));
+    bool gathers_frames = node->op == &rn_op_gather && source && !source->constant;
+    bool resamples = input > 0 && (node->op == &rn_op_resize || gathers_frames);
     if (!resamples || timing->times[0].axis != 0)
         return RN_OK;
     int64_t rows = rn_min_i64(rn_dim(value, 0), rn_dim(other, 0)) / 2;

@@ -1,4 +1,5 @@
 /* windows.c: streams conv, pool, deconv, and slices and reshapes along time. */
+#include <assert.h>
 #include <math.h>
 
 #include "ops/conv.h"
@@ -184,6 +185,7 @@ void rn_stream_reshape(rn_rewriter *rw, const rn_node *node)
     if (rn_timing_of(rw->timeline, x)->count != 1)
         rn_refuse(rw->b, "it merges two time axes");
     int64_t from = rn_time_of(rw, x)->growth, to = rn_time_of(rw, out)->growth;
+    assert(from > 0 && to > 0);
     int64_t joined = from / rn_gcd(from, to), split = to / rn_gcd(from, to);
     int64_t groups = ceil_div(rn_delay_of(rw, x), joined);
     rn_value *frames = rn_frames_at(rw, x, groups * joined);
