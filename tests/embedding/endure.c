@@ -72,6 +72,7 @@ int main(int count, char **words)
     void (*piece)(life *) = strcmp(words[1], "all") == 0      ? cycle_all
                             : strcmp(words[1], "player") == 0 ? cycle_player
                                                               : step;
+    setvbuf(stdout, NULL, _IONBF, 0); /* or its buffer would count as growth */
     long total = strtol(words[2], NULL, 10);
     life l = {script_read(count - 3, words + 3)};
     l.wanted = play_afresh(&l.s);

@@ -155,9 +155,12 @@ def test_threads_share_another_device(name, device, tmp_path):
 # ---- Endurance ----
 
 
-def assert_flat(script, folder, piece, count, **details):
-    """Freed blocks that malloc keeps at hand count as used, so the heap is never quite still."""
-    early, late = script.play(folder, "endure", piece, count, **details)
+def assert_flat(script, folder, piece, count, device="cpu", environment=None):
+    """Blocks in malloc's cache would count as used. Without it, only their rounding varies."""
+    environment = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0", **(environment or {})}
+    early, late = script.play(
+        folder, "endure", piece, count, device=device, environment=environment
+    )
     print(f"heap, mapped, threads and files: {early}, then {late}")
     assert np.all(np.subtract(late, early) <= [8_000, 2**20, 0, 0])
 
