@@ -35,8 +35,8 @@ typedef struct {
 
 typedef struct {
     share own;
-    bool may_reset;  /* it is a GRU's last gate */
     rn_value *reset; /* what the reset gate's sigmoid reads */
+    bool may_reset;  /* it is a GRU's last gate */
     bool resets_product;
     share product; /* the share that is reset, if so */
 } gate;

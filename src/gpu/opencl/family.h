@@ -18,6 +18,7 @@ enum {
     RN_USE_REPLAY = 16, /* command buffers */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the table's columns */
 typedef struct {
     const char *name;
 
