@@ -112,7 +112,7 @@ static double compare(rn_nnef_expander *e, const term *x, const term *y, int dep
     if (x->kind <= RN_NNEF_REAL && y->kind <= RN_NNEF_REAL)
         return rn_nnef_number(x) == rn_nnef_number(y) ? 0 : rn_nnef_number(x) - rn_nnef_number(y);
     if (x->kind == RN_NNEF_STRING && y->kind == RN_NNEF_STRING)
-        return strcmp(x->string, y->string);
+        return (strcmp(x->string, y->string) > 0) - (strcmp(x->string, y->string) < 0);
     bool equal = x->kind == y->kind && x->count == y->count;
     for (int i = 0; equal && i < x->count; i++)
         equal = compare(e, &x->items[i], &y->items[i], depth + 1) == 0;
@@ -173,9 +173,11 @@ static bool fold_arithmetic(rn_nnef_expander *e, int mark, const term *x, const 
 {
     if (rn_nnef_is_number(x) && rn_nnef_is_number(y)) {
         *result = arithmetic(e->b, mark, x, y);
-    } else if (e->is_tract && !e->in_builtin) {
+        return true;
+    }
+    if (e->is_tract && !e->in_builtin)
         return false; /* its arrays are tensors */
-    } else if (mark == '*' && is_sequence(x) && y->kind == RN_NNEF_INTEGER) {
+    if (mark == '*' && is_sequence(x) && y->kind == RN_NNEF_INTEGER) {
         *result = repeat(e, x, y->integer);
     } else if (mark == '+' && is_sequence(x) && y->kind == x->kind) {
         *result = new_sequence(e, x, (int64_t)x->count + y->count);

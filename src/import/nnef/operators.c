@@ -46,7 +46,7 @@ bool rn_nnef_given(const rn_nnef_call *c, const char *name)
 static rn_type literal_type(const rn_nnef_term *term)
 {
     if (rn_nnef_is_list(term))
-        return term->count > 0 ? literal_type(term->items) : RN_F32;
+        return term->count > 0 && term->items ? literal_type(term->items) : RN_F32;
     return term->kind == RN_NNEF_REAL ? RN_F32 : term->kind == RN_NNEF_INTEGER ? RN_I64 : RN_BOOL;
 }
 

@@ -1,6 +1,7 @@
 /* products.c: matrix products, and tract's einsum. */
 #include "import/nnef/operators.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "import/einsum.h"
@@ -113,7 +114,7 @@ static rn_value *lower_einsum(rn_builder *b, const rn_nnef_call *c)
     const char *given = rn_nnef_string(c, "expr"), *arrow = strstr(given, "->");
     size_t inputs = arrow ? (size_t)(arrow - given) : strlen(given), first = strcspn(given, ",");
     char *equation = RN_NEW(b, char, (int64_t)strlen(given) + 1), *end = equation + inputs;
-    memcpy(equation, given, inputs);
+    snprintf(equation, inputs + 1, "%s", given);
     if (count == 2 && first < inputs && operands[0]->constant && !operands[1]->constant) {
         memcpy(equation, given + first + 1, inputs - first - 1);
         equation[inputs - first - 1] = ',';
@@ -124,7 +125,7 @@ static rn_value *lower_einsum(rn_builder *b, const rn_nnef_call *c)
     rn_axes fresh = 0;
     for (int i = 0, axis = 0; arrow && arrow[i]; i++) {
         rn_require(b, axis <= RN_MAX_RANK, "the result has too many axes");
-        if (i < 2 || memchr(given, arrow[i], inputs))
+        if (i < 2 || strchr(given, arrow[i]) < arrow)
             *end++ = arrow[i];
         else if (arrow[i] != ' ')
             fresh |= rn_axis(axis);
