@@ -86,10 +86,13 @@ static bool is_masked(rn_builder *b, const rn_node *map, int side)
 
 static bool find_product(rn_builder *b, rn_value *x, scoring *s)
 {
-    for (rn_value *next = x; next; next = next ? next : unscaled(b, x, &s->scale)) {
-        if (!rn_used_once(x = next))
+    for (;;) {
+        if (!rn_used_once(x))
             return false;
-        next = same_matrices(x);
+        rn_value *next = same_matrices(x);
+        if (!next && !(next = unscaled(b, x, &s->scale)))
+            break;
+        x = next;
     }
     s->product = rn_plain(x, &rn_op_matmul);
     if (s->product)
