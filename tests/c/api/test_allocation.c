@@ -163,9 +163,11 @@ static void expect_recovery(model_loader *load, rn_status (*run)(rn_session *, i
     }
 }
 
-/* The second run looks for a plan for all lengths. The state must outlive any failure in that. */
+/* The second run looks for a plan for all lengths. The state must outlive any failure in that; only
+ * the run's last few allocations come after it has been written. */
 static void expect_recovery_while_growing(void)
 {
+    enum { AFTER_WRITING = 3 };
     long total = 0;
     for (long victim = -1; victim < total; victim++) {
         rn_session *session;
@@ -178,8 +180,16 @@ static void expect_recovery_while_growing(void)
         total = victim < 0 ? allocations : total;
         if (status != RN_OK)
             expect_failure(status, RN_ERR_MEMORY, "out of memory");
-        expect_ok(append(session));
-        assert_true(*(float *)output_data(session, 1) == (status == RN_OK ? 9 : 6));
+        rn_status next = append(session);
+        if (next == RN_OK) {
+            assert_true(*(float *)output_data(session, 1) == (status == RN_OK ? 9 : 6));
+        } else {
+            expect_failure(next, RN_ERR_ARGUMENT, "reset the session");
+            assert_in_range(victim, total - AFTER_WRITING, total - 1);
+            expect_ok(rn_session_reset(session));
+            expect_ok(append(session));
+            assert_true(*(float *)output_data(session, 1) == 3);
+        }
         rn_session_free(session);
     }
 }
