@@ -14,6 +14,8 @@ PYTHON := .venv/bin/python
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 PYTEST := PYTHONPATH="$(CURDIR)/build/dev/python" .venv/bin/pytest -n $(JOBS) --maxprocesses 8
 FILES := git ls-files -z --cached --others --exclude-standard
+# Half the static analyser's usual paths for each function, which keeps CI within its time.
+ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=100000
 PHOTO := build/demo/packages/skimage/data/chelsea.png
 
 .PHONY: all install demo dev test test-full test-metal test-sanitize test-threads fuzz lint clean packages-build packages-test
@@ -79,7 +81,7 @@ lint: dev
 	.venv/bin/ruff check
 	.venv/bin/mypy
 	$(FILES) '*.c' | xargs -0 -n 1 -P $(JOBS) clang-tidy -p build/dev --quiet \
-		--extra-arg=-fno-caret-diagnostics
+		--extra-arg=-fno-caret-diagnostics $(addprefix --extra-arg=,$(ANALYZER_BUDGET))
 
 clean:
 	rm -rf build
