@@ -3,7 +3,10 @@
  * Each thread owns a contiguous share of the iterations, so that consecutive loops over the same
  * data find it in the same core's cache. A thread that runs out takes iterations from the far end
  * of the others' shares. The caller never waits for a worker that has not joined, so a worker that
- * is asleep or without a core only costs its help. */
+ * is asleep or without a core only costs its help.
+ *
+ * A short loop's time goes to cache lines passing between cores. If it has at most an iteration for
+ * each thread, there are no shares: a worker takes its iteration in the act of joining. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 
 #include "base/pool.h"
@@ -23,8 +26,15 @@ enum {
     SPIN_MICROSECONDS = 1000, /* longer than most steps that run on one thread */
 };
 
-/* The gate holds a loop's number, whether workers may still join it, and how many are inside. */
-enum { GATE_INSIDE = MAX_THREADS - 1, GATE_OPEN = MAX_THREADS, GATE_LOOP = 2 * MAX_THREADS };
+/* From its low bits up, the gate holds how many workers are inside, whether others may still join,
+ * whether the loop has shares, a bit for each iteration of a short loop that nobody has taken, and
+ * the loop's number. */
+enum { MAX_SHORT_LOOP = 16 };
+#define GATE_INSIDE ((uint64_t)MAX_THREADS - 1)
+#define GATE_OPEN ((uint64_t)MAX_THREADS)
+#define GATE_SHARES (GATE_OPEN << 1)
+#define GATE_WAITING(iteration) (GATE_SHARES << 1 << (iteration))
+#define GATE_LOOP GATE_WAITING(MAX_SHORT_LOOP)
 
 typedef struct {
     _Alignas(CACHE_LINE) atomic_ptrdiff_t unclaimed;
@@ -35,11 +45,12 @@ typedef struct {
 } share;
 
 struct rn_pool {
-    _Alignas(CACHE_LINE) atomic_uint gate;
+    _Alignas(CACHE_LINE) _Atomic uint64_t gate;
     rn_task *task;
     void *context;
     rn_float_mode float_mode; /* the caller's */
     atomic_bool stopping;
+    uint64_t loops; /* so far */
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
     pthread_mutex_t mutex;
@@ -106,12 +117,12 @@ static void run_iterations(rn_pool *pool, int thread)
     }
 }
 
-static bool has_news(rn_pool *pool, unsigned last_loop)
+static bool has_news(rn_pool *pool, uint64_t last_loop)
 {
     return atomic_load(&pool->gate) / GATE_LOOP != last_loop || atomic_load(&pool->stopping);
 }
 
-static void wait_for_news(rn_pool *pool, unsigned last_loop)
+static void wait_for_news(rn_pool *pool, uint64_t last_loop)
 {
     int64_t deadline = microseconds() + SPIN_MICROSECONDS;
     for (unsigned turns = 0; !relax(&turns) || microseconds() < deadline;)
@@ -126,21 +137,33 @@ static void wait_for_news(rn_pool *pool, unsigned last_loop)
     pthread_mutex_unlock(&pool->mutex);
 }
 
+/* False if the gate is no longer as it was seen. */
+static bool join(rn_pool *pool, uint64_t gate, int thread)
+{
+    uint64_t taken = thread < MAX_SHORT_LOOP ? gate & GATE_WAITING(thread) : 0;
+    if (!(gate & GATE_OPEN) || !(taken || gate & GATE_SHARES))
+        return true;
+    if (!atomic_compare_exchange_weak(&pool->gate, &gate, gate - taken + 1))
+        return false;
+    if (rn_get_float_mode() != pool->float_mode)
+        rn_set_float_mode(pool->float_mode);
+    if (taken)
+        pool->task(pool->context, (size_t)thread, thread);
+    else
+        run_iterations(pool, thread);
+    atomic_fetch_sub(&pool->gate, 1);
+    return true;
+}
+
 static void *work(void *argument)
 {
     share *own = argument;
     rn_pool *pool = own->pool;
+    const int thread = (int)(own - pool->shares);
     while (!atomic_load(&pool->stopping)) {
-        unsigned gate = atomic_load(&pool->gate);
-        if (gate & GATE_OPEN) {
-            if (!atomic_compare_exchange_weak(&pool->gate, &gate, gate + 1))
-                continue;
-            if (rn_get_float_mode() != pool->float_mode)
-                rn_set_float_mode(pool->float_mode);
-            run_iterations(pool, (int)(own - pool->shares));
-            atomic_fetch_sub(&pool->gate, 1);
-        }
-        wait_for_news(pool, gate / GATE_LOOP);
+        uint64_t gate = atomic_load(&pool->gate);
+        if (join(pool, gate, thread))
+            wait_for_news(pool, gate / GATE_LOOP);
     }
     return NULL;
 }
@@ -214,17 +237,26 @@ void rn_pool_run(rn_pool *pool, size_t count, rn_task *task, void *context)
     if (!has_started(pool))
         start_workers(pool);
 
+    bool is_short = count <= (size_t)pool->threads && count <= MAX_SHORT_LOOP;
+    if (!is_short)
+        deal_shares(pool, count);
     pool->task = task;
     pool->context = context;
     pool->float_mode = rn_get_float_mode();
-    deal_shares(pool, count);
-    atomic_fetch_add(&pool->gate, GATE_LOOP + GATE_OPEN);
+    uint64_t offer = is_short ? GATE_WAITING(count) - GATE_WAITING(1) : GATE_SHARES;
+    atomic_store(&pool->gate, ++pool->loops * GATE_LOOP + GATE_OPEN + offer);
     if (atomic_load(&pool->sleepers) > 0)
         wake_workers(pool);
 
-    run_iterations(pool, 0);
-    atomic_fetch_sub(&pool->gate, GATE_OPEN);
-    for (unsigned turns = 0; atomic_load(&pool->gate) & GATE_INSIDE;)
+    if (is_short)
+        task(context, 0, 0);
+    else
+        run_iterations(pool, 0);
+    uint64_t gate = atomic_fetch_sub(&pool->gate, GATE_OPEN);
+    for (size_t i = 1; is_short && i < count; i++)
+        if (gate & GATE_WAITING(i))
+            task(context, i, 0);
+    for (unsigned turns = 0; gate & GATE_INSIDE; gate = atomic_load(&pool->gate))
         relax(&turns);
 }
 

@@ -1,12 +1,14 @@
 /* draft.c: steps as phases, and their split between threads. */
 #include "cpu/draft.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "plan/host.h"
 
 enum {
     CYCLES_PER_THREAD = 8000, /* less does not pay for waking a thread and moving data to it */
+    CYCLES_PER_TASK = 32000,  /* less does not pay for claiming it */
     TASKS_PER_THREAD = 8,     /* lets a thread that is ahead take over from one that is behind */
 };
 
@@ -16,30 +18,27 @@ typedef struct rn_cpu_phase {
     const rn_cpu_kernels *kernels;
     int64_t items, tasks;
     struct rn_cpu_phase *next;
+    const rn_step *step; /* written only if it changes, so that workers keep the phase cached */
 } phase;
-
-typedef struct {
-    const rn_step *step;
-    const phase *phase;
-} phase_run;
 
 static void run_task(void *context, size_t index, int thread)
 {
-    const phase_run *run = context;
-    const phase *p = run->phase;
+    const phase *p = context;
     int64_t first = p->items * (int64_t)index / p->tasks,
             end = p->items * ((int64_t)index + 1) / p->tasks;
-    p->task(p->state, &(rn_cpu_range){run->step, p->kernels, first, end, thread});
+    p->task(p->state, &(rn_cpu_range){p->step, p->kernels, first, end, thread});
 }
 
 rn_status rn_cpu_run(const rn_step *step, rn_queue *queue)
 {
     rn_pool *pool = (rn_pool *)queue;
-    for (const phase *p = step->state; p; p = p->next) {
+    for (phase *p = step->state; p; p = p->next) {
+        if (p->step != step)
+            p->step = step;
         if (p->tasks == 1)
             p->task(p->state, &(rn_cpu_range){step, p->kernels, 0, p->items, 0, pool});
         else
-            rn_pool_run(pool, (size_t)p->tasks, run_task, &(phase_run){step, p});
+            rn_pool_run(pool, (size_t)p->tasks, run_task, p);
     }
     return RN_OK;
 }
@@ -60,7 +59,7 @@ int rn_cpu_threads_for(const rn_cpu_draft *d, double cycles)
 static int64_t tasks_for(const rn_cpu_draft *d, int64_t items, double cycles)
 {
     int threads = rn_cpu_threads_for(d, cycles);
-    double each = cycles / CYCLES_PER_THREAD / threads;
+    double each = fmax(cycles / CYCLES_PER_TASK / threads, 1);
     int64_t tasks = threads * (each < TASKS_PER_THREAD ? (int64_t)each : TASKS_PER_THREAD);
     return threads == 1 ? 1 : rn_min_i64(tasks, items);
 }
