@@ -96,7 +96,7 @@ static syntax *parse_list(parser *p, syntax *(*parse_item)(parser *), char closi
 {
     syntax *first = NULL;
     for (syntax **link = &first; !accept(p, closing); link = &(*link)->next) {
-        if (first && !accept(p, ','))
+        if (link != &first && !accept(p, ','))
             expected(p, closing == ')' ? "',' or ')'" : "',' or ']'");
         *link = parse_item(p);
     }
