@@ -8,12 +8,14 @@
 #include "base/pool.h"
 #include "cpu/drivers.h"
 #include "cpu/formula.h"
+#include "cpu/move.h"
 #include "ops/attention.h"
 #include "ops/causal_conv.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/copy.h"
 #include "ops/cumulative.h"
+#include "ops/fft.h"
 #include "ops/gated_delta.h"
 #include "ops/gather.h"
 #include "ops/map.h"
@@ -32,7 +34,7 @@
 static const struct {
     const rn_op *op;
     rn_cpu_driver *driver;
-    bool computes; /* else it moves elements of any type */
+    bool computes; /* else it is given elements of any type */
 } drivers[] = {
     {&rn_op_conv, rn_cpu_conv, true},
     {&rn_op_matmul, rn_cpu_strip_matmul, true},
@@ -50,7 +52,8 @@ static const struct {
     {&rn_op_causal_conv, rn_cpu_causal_conv, true},
     {&rn_op_resize, rn_cpu_resize, true},
     {&rn_op_sort, rn_cpu_sort, true},
-    {&rn_op_cumulative, rn_cpu_cumulative, true},
+    {&rn_op_cumulative, rn_cpu_cumulative, false},
+    {&rn_op_fft, rn_cpu_fft, true},
     {&rn_op_copy, rn_cpu_copy, false},
     {&rn_op_concat, rn_cpu_concat, false},
     {&rn_op_pad, rn_cpu_pad, false},
@@ -122,6 +125,15 @@ static const rn_backend backend = {
     .plan = plan,
 };
 
+static rn_type_set types_without_words(void)
+{
+    rn_type_set types = 0;
+    for (rn_type type = RN_F32; type < RN_TYPE_COUNT; type++)
+        if (rn_cpu_word_type(type) == RN_TYPE_UNKNOWN && type != RN_BF16) /* that one is widened */
+            types |= rn_only_type(type);
+    return types;
+}
+
 /* Uses the best kernels that the processor runs, or those that RUNNEL_CPU_ISA names. */
 static rn_status describe_device(rn_cpu_device *device)
 {
@@ -141,6 +153,7 @@ static rn_status describe_device(rn_cpu_device *device)
                                .name = "cpu",
                                .is_host = true,
                                .storage = RN_STORE_WIDE,
+                               .slow_types = types_without_words(),
                                .alignment = RN_HOST_ALIGNMENT,
                                .max_buffer_bytes = SIZE_MAX / 2,
                                .bytes_per_second = 2e10,

@@ -16,7 +16,7 @@ typedef bool rn_cpu_driver(rn_cpu_draft *d);
 RN_CPU_DRIVER rn_cpu_concat, rn_cpu_copy, rn_cpu_gather, rn_cpu_pad, rn_cpu_resize, rn_cpu_scatter;
 RN_CPU_DRIVER rn_cpu_map, rn_cpu_norm, rn_cpu_pooling, rn_cpu_reduce, rn_cpu_softmax;
 RN_CPU_DRIVER rn_cpu_causal_conv, rn_cpu_gated_delta;
-RN_CPU_DRIVER rn_cpu_attention, rn_cpu_cumulative, rn_cpu_sort;
+RN_CPU_DRIVER rn_cpu_attention, rn_cpu_cumulative, rn_cpu_fft, rn_cpu_sort;
 RN_CPU_DRIVER rn_cpu_conv, rn_cpu_deconv, rn_cpu_matmul, rn_cpu_recurrent;
 
 /* Special cases that the drivers of convolutions try first. */

@@ -183,6 +183,15 @@ typedef struct {
     size_t group; /* this many neighbouring columns share their statistics, and divide `count` */
 } rn_lines_job;
 
+/* Finds the position of the extreme in each of `count` lines of words, laid out as above. NaN beats
+ * any number. */
+typedef struct {
+    int32_t *out;
+    const void *in;
+    size_t count, length, pitch;
+    bool integer, largest, last_wins;
+} rn_extremes_job;
+
 /* One step of one row of a recurrent cell; see ops/recurrent.h. Gates are `size` apart. */
 typedef struct {
     const float *p, *q;
@@ -306,6 +315,8 @@ typedef struct rn_cpu_kernels {
 
     void (*fold_columns[2][RN_FOLD_COUNT])(const rn_fold_job *job);
     void (*fold_row[2][RN_FOLD_COUNT])(void *out, const void *in, size_t count); /* count > 0 */
+    void (*row_extremes)(const rn_extremes_job *job);
+    void (*column_extremes)(const rn_extremes_job *job);
 
     /* out = the sum over t of weights[t] times row positions[t] of a dense matrix. */
     void (*blend)(float *out, const float *in, size_t columns, const int32_t *positions,

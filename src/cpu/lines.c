@@ -1,7 +1,5 @@
 /* lines.c: reduce, softmax and norm, which work along lines of a tensor seen as
  * [outer, length, inner]. Lines are rows if `inner` is 1, and else columns. */
-#include <string.h>
-
 #include "cpu/drivers.h"
 #include "cpu/epilogue.h"
 #include "cpu/move.h"
@@ -99,36 +97,22 @@ static void fold_columns(const void *state, const rn_cpu_range *range)
     }
 }
 
-/* An integer that sorts as the word does, with NaN at the end that is wanted. */
-static int32_t rank_of(const lines_state *s, int32_t word)
-{
-    enum { INFINITY_BITS = 0x7f800000 };
-    int32_t magnitude = word & INT32_MAX;
-    if (!s->integer && magnitude > INFINITY_BITS)
-        return INT32_MAX;
-    int32_t rank = s->integer || word >= 0 ? word : -magnitude;
-    return s->largest ? rank : ~rank;
-}
-
 static void find_extremes(const void *state, const rn_cpu_range *range)
 {
-    const lines_state s = *(const lines_state *)state;
-    const char *in = rn_cpu_at(range, s.in);
-    int32_t *out = rn_cpu_at(range, s.out);
+    const lines_state *s = state;
+    rn_extremes_job job = {.length = s->length,
+                           .pitch = s->inner,
+                           .integer = s->integer,
+                           .largest = s->largest,
+                           .last_wins = s->last_wins};
     for (int64_t item = range->first; item < range->end;) {
-        rn_cpu_block block;
-        item += take_strips(&s, item, range->end, &block);
-        for (int64_t column = block.column; column < block.column + block.columns; column++) {
-            int32_t best = INT32_MIN, position = 0, word;
-            for (int64_t i = 0; i < s.length; i++) {
-                memcpy(&word, in + ((block.row * s.length + i) * s.inner + column) * RN_WORD,
-                       RN_WORD);
-                int32_t rank = rank_of(&s, word);
-                if (rank > best || (rank == best && s.last_wins))
-                    best = rank, position = (int32_t)i;
-            }
-            out[block.row * s.inner + column] = position;
-        }
+        rn_cpu_block block = {.row = item, .columns = range->end - item};
+        item += s->inner == 1 ? block.columns : take_strips(s, item, range->end, &block);
+        job.in = (const int32_t *)rn_cpu_at(range, s->in) + block.row * s->length * s->inner +
+                 block.column;
+        job.out = (int32_t *)rn_cpu_at(range, s->out) + block.row * s->inner + block.column;
+        job.count = block.columns;
+        (s->inner == 1 ? range->kernels->row_extremes : range->kernels->column_extremes)(&job);
     }
 }
 
@@ -165,7 +149,7 @@ bool rn_cpu_reduce(rn_cpu_draft *d)
         (s.mean && s.integer) || wraps_early)
         return false;
     if (kind == RN_REDUCE_ARG_MIN || kind == RN_REDUCE_ARG_MAX)
-        return add_lines(d, "find extremes", find_extremes, &s, 2);
+        return add_lines(d, "find extremes", find_extremes, &s, 0.4);
     return s.inner == 1 ? add_lines(d, "fold rows", fold_rows, &s, 0.15)
                         : add_lines(d, "fold columns", fold_columns, &s, 0.15);
 }

@@ -94,10 +94,21 @@ static side take_axis(rn_shape *shape, int64_t strides[2][RN_MAX_RANK], int axis
     return taken;
 }
 
+/* The axis next to the last, unless the two make so small a matrix that a longer one is better. */
+static int choose_rows(const rn_shape *shape)
+{
+    enum { TINY_MATRIX = 32 };
+    int last = shape->rank - 1, across = last - 1;
+    for (int k = across - 1; k >= 0 && shape->dims[across] * shape->dims[last] < TINY_MATRIX; k--)
+        if (shape->dims[k] > shape->dims[across])
+            across = k;
+    return across;
+}
+
 static void choose_matrix(const rn_cpu_kernels *kernels, move_state *m, rn_shape *shape,
                           int64_t strides[2][RN_MAX_RANK], rn_type to_type, rn_type from_type)
 {
-    int last = shape->rank - 1, across = last - 1;
+    int last = shape->rank - 1, across = choose_rows(shape);
     bool dense = strides[TO][last] == 1 && strides[FROM][last] == 1;
     bool words = m->sizes[TO] == RN_WORD && strides[TO][last] == 1;
     if (to_type != from_type) {

@@ -15,7 +15,6 @@ static int32_t as_defined(rn_expr_op op, int32_t a, int32_t b)
     X(RN_EXPR_TAN, tanf(a))     \
     X(RN_EXPR_ASIN, asinf(a))   \
     X(RN_EXPR_ACOS, acosf(a))   \
-    X(RN_EXPR_ATAN, atanf(a))   \
     X(RN_EXPR_SINH, sinhf(a))   \
     X(RN_EXPR_COSH, coshf(a))   \
     X(RN_EXPR_ASINH, asinhf(a)) \

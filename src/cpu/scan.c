@@ -35,7 +35,7 @@ static int64_t line_start(const scan_state *s, int64_t line, int64_t length)
 
 /* A key in the upper half and a position in the lower, so that entries sort stably. */
 typedef uint64_t entry;
-enum { POSITION_BITS = 32 };
+enum { POSITION_BITS = 32, FEW = 32, GLANCE = 16 };
 
 /* Sorts as the word does, with NaN above everything and both zeros equal. */
 static uint32_t order_key(uint32_t word, bool integer)
@@ -75,27 +75,72 @@ static void merge_sort(entry *entries, entry *spare, int64_t count)
         memcpy(entries, from, (size_t)count * sizeof *entries);
 }
 
-/* Leaves the first `keep` of a line in `entries`. Whenever those fill up, the worst are dropped,
- * and the last one left is a bar that most of the remaining elements fail at a glance. */
+/* The best entries of a line so far. Most of the remaining ones fail the bar at a glance. */
+typedef struct {
+    entry *entries, bar;
+    int64_t count, keep, capacity;
+} selection;
+
+/* For a few, which are kept in order. */
+static void insert(selection *s, entry next)
+{
+    int64_t at = s->count < s->keep ? s->count++ : s->keep - 1;
+    for (; at > 0 && s->entries[at - 1] > next; at--)
+        s->entries[at] = s->entries[at - 1];
+    s->entries[at] = next;
+    if (s->count == s->keep)
+        s->bar = s->entries[s->keep - 1];
+}
+
+/* For many. Whenever the entries fill up, the worst are dropped. */
+static void append(selection *s, entry next)
+{
+    if (s->count == s->capacity) {
+        merge_sort(s->entries, s->entries + s->capacity, s->count);
+        s->count = s->keep;
+        s->bar = s->entries[s->keep - 1];
+    }
+    s->entries[s->count++] = next;
+}
+
+/* Whether a GLANCE of floats are all on the wrong side of `bar`. NaN never is. */
+static bool all_fail(const void *floats, float bar, bool descending)
+{
+    typedef float quad __attribute__((vector_size(4 * sizeof(float))));
+    typedef int32_t mask __attribute__((vector_size(sizeof(quad))));
+    const float sign = descending ? 1 : -1;
+    mask failing = {-1, -1, -1, -1};
+    for (size_t at = 0; at < GLANCE * sizeof(float); at += sizeof(quad)) {
+        quad x;
+        memcpy(&x, (const char *)floats + at, sizeof x);
+        failing &= x * sign < bar * sign;
+    }
+    return failing[0] & failing[1] & failing[2] & failing[3];
+}
+
+/* Leaves the first `keep` of a line in `entries`. */
 static void select_first(const scan_state *s, const rn_sort_attrs *attrs, const uint32_t *line,
                          entry *entries)
 {
     const uint32_t flip = attrs->descending ? UINT32_MAX : 0;
-    entry bar = UINT64_MAX;
-    int64_t count = 0;
-    for (int64_t i = 0; i < s->length; i++) {
-        uint32_t key = order_key(line[i * s->inner], s->integer) ^ flip;
-        entry next = (entry)key << POSITION_BITS | (entry)i;
-        if (next > bar)
-            continue;
-        if (count == s->capacity) {
-            merge_sort(entries, entries + s->capacity, count);
-            count = attrs->keep;
-            bar = entries[count - 1];
+    const bool are_few = attrs->keep <= FEW, can_glance = !s->integer && s->inner == 1;
+    selection best = {entries, UINT64_MAX, 0, attrs->keep, s->capacity};
+    for (int64_t first = 0; first < s->length; first += GLANCE) {
+        if (can_glance && best.bar != UINT64_MAX && first + GLANCE <= s->length) {
+            float bar;
+            memcpy(&bar, &line[(uint32_t)best.bar], sizeof bar);
+            if (all_fail(line + first, bar, attrs->descending))
+                continue;
         }
-        entries[count++] = next;
+        for (int64_t i = first; i < rn_min_i64(first + GLANCE, s->length); i++) {
+            uint32_t key = order_key(line[i * s->inner], s->integer) ^ flip;
+            entry next = (entry)key << POSITION_BITS | (entry)i;
+            if (next < best.bar)
+                (are_few ? insert : append)(&best, next);
+        }
     }
-    merge_sort(entries, entries + s->capacity, count);
+    if (!are_few)
+        merge_sort(entries, entries + s->capacity, best.count);
 }
 
 static void sort_lines(const void *state, const rn_cpu_range *range)
@@ -104,6 +149,7 @@ static void sort_lines(const void *state, const rn_cpu_range *range)
     const rn_sort_attrs *attrs = range->step->node->attrs;
     uint32_t *values = rn_cpu_at(range, s.out), *positions = rn_cpu_at(range, s.positions);
     entry *entries = rn_cpu_own(range, s.entries);
+    assert(entries);
     for (int64_t line = range->first; line < range->end; line++) {
         const uint32_t *in = (uint32_t *)rn_cpu_at(range, s.in) + line_start(&s, line, s.length);
         select_first(&s, attrs, in, entries);
@@ -117,7 +163,7 @@ static void sort_lines(const void *state, const rn_cpu_range *range)
 
 bool rn_cpu_sort(rn_cpu_draft *d)
 {
-    enum { CYCLES_PER_ELEMENT = 4, CYCLES_PER_KEPT = 200 };
+    enum { CYCLES_PER_ELEMENT = 2, CYCLES_PER_KEPT = 200 };
     const rn_sort_attrs *attrs = d->node->attrs;
     scan_state s = {0};
     if (!measure_lines(d->node, attrs->axis, &s) || attrs->keep == 0)
@@ -157,17 +203,32 @@ static void sum_integers(uint32_t *out, const uint32_t *in, int64_t count, int64
     }
 }
 
+static void sum_longs(uint64_t *out, const uint64_t *in, int64_t count, int64_t step,
+                      bool exclusive)
+{
+    uint64_t total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t before = total;
+        total += in[i * step];
+        out[i * step] = exclusive ? before : total;
+    }
+}
+
 static void sum_lines(const void *state, const rn_cpu_range *range)
 {
     const scan_state *s = state;
     const rn_cumulative_attrs *attrs = range->step->node->attrs;
     int64_t step = attrs->reverse ? -s->inner : s->inner;
     int64_t first = attrs->reverse ? (s->length - 1) * s->inner : 0;
+    const rn_type type = range->step->node->in[0]->type;
+    const int64_t size = (int64_t)rn_type_size(type);
     for (int64_t line = range->first; line < range->end; line++) {
-        int64_t offset = (line_start(s, line, s->length) + first) * RN_WORD;
+        int64_t offset = (line_start(s, line, s->length) + first) * size;
         const void *in = (const char *)rn_cpu_at(range, s->in) + offset;
         void *out = (char *)rn_cpu_at(range, s->out) + offset;
-        if (s->integer)
+        if (type == RN_I64)
+            sum_longs(out, in, s->length, step, attrs->exclusive);
+        else if (type == RN_I32)
             sum_integers(out, in, s->length, step, attrs->exclusive);
         else
             sum_floats(out, in, s->length, step, attrs->exclusive);
@@ -180,7 +241,8 @@ bool rn_cpu_cumulative(rn_cpu_draft *d)
     enum { MAX_INNER = 16, CYCLES_PER_ELEMENT = 4 };
     const rn_cumulative_attrs *attrs = d->node->attrs;
     scan_state s = {0};
-    if (!measure_lines(d->node, attrs->axis, &s) || attrs->product || s.inner > MAX_INNER)
+    bool is_summed = measure_lines(d->node, attrs->axis, &s) || d->node->in[0]->type == RN_I64;
+    if (!is_summed || attrs->product || s.inner > MAX_INNER)
         return false;
     rn_cpu_begin(d, "running sums");
     s.in = rn_draft_read(d->draft, d->node->in[0]);

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "gpu/choice.h"
+#include "gpu/recipe.h"
 #include "gpu/task.h"
 #include "gpu/tune.h"
 
@@ -232,6 +233,7 @@ rn_device *rn_gpu_init(rn_gpu *gpu, const rn_device_options *options)
 
     gpu->device.backend = &backend;
     gpu->device.storage = RN_STORE_AS_DECLARED;
+    gpu->device.slow_types = rn_types_without_kernels(&gpu->caps);
     gpu->device.alignment = BUFFER_ALIGNMENT;
     gpu->device.bakes_addresses = gpu->driver->record_begin != NULL;
     rn_mutex_init(&gpu->lock);

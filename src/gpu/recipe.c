@@ -23,6 +23,15 @@ rn_status rn_check_kernel_type(const rn_gpu_caps *caps, rn_type type)
     return RN_OK;
 }
 
+rn_type_set rn_types_without_kernels(const rn_gpu_caps *caps)
+{
+    rn_type_set types = 0;
+    for (rn_type type = RN_F32; type < RN_TYPE_COUNT; type++)
+        if (!type_names[type].storage || (rn_type_size(type) == 8 && !caps->int64))
+            types |= rn_only_type(type);
+    return types;
+}
+
 rn_type_names rn_dialect_names(rn_type type)
 {
     return type_names[type];

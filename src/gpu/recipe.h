@@ -76,6 +76,7 @@ typedef struct {
 
 /* Fails with RN_ERR_UNSUPPORTED if kernels on this device cannot compute with `type`. */
 rn_status rn_check_kernel_type(const rn_gpu_caps *caps, rn_type type);
+rn_type_set rn_types_without_kernels(const rn_gpu_caps *caps);
 
 /* NULLs for a type that no device's kernels compute with. */
 rn_type_names rn_dialect_names(rn_type type);

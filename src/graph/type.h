@@ -7,6 +7,13 @@
 
 #define RN_TYPE_COUNT (RN_U2 + 1)
 
+typedef uint32_t rn_type_set;
+
+static inline rn_type_set rn_only_type(rn_type type)
+{
+    return (rn_type_set)1 << type;
+}
+
 bool rn_type_is_float(rn_type type);   /* of any width; not complex */
 bool rn_type_is_integer(rn_type type); /* of any width; not bool */
 bool rn_type_is_signed(rn_type type);  /* a signed integer */

@@ -6,8 +6,6 @@
 
 #include "ops/rules.h"
 
-#define TWO_PI 6.28318530717958647692
-
 typedef struct {
     double re, im;
 } phasor;
@@ -34,7 +32,7 @@ static size_t scratch_bytes(const rn_node *node)
     return rn_wide_bytes(3 * 2 * rn_dim(node->in[0], -2));
 }
 
-static int64_t smallest_factor(int64_t n)
+int64_t rn_smallest_factor(int64_t n)
 {
     for (int64_t factor = 2; factor * factor <= n; factor++)
         if (n % factor == 0)
@@ -69,7 +67,7 @@ static void split(phasor *to, const phasor *from, const phasor *roots, int64_t l
 static phasor *transform(phasor *signal, phasor *spare, const phasor *roots, int64_t length)
 {
     for (int64_t lanes = 1; lanes < length;) {
-        int64_t radix = smallest_factor(length / lanes);
+        int64_t radix = rn_smallest_factor(length / lanes);
         split(spare, signal, roots, length, lanes, radix);
         lanes *= radix;
         phasor *result = spare;
@@ -86,7 +84,7 @@ static rn_status reference(const rn_node *node, const rn_call *call)
     int64_t length = rn_dim(node->in[0], -2), total = rn_count(node->in[0]);
     phasor *roots = call->scratch, *signal = roots + length;
     for (int64_t i = 0; i < length; i++) {
-        double angle = (attrs->inverse ? TWO_PI : -TWO_PI) * (double)i / (double)length;
+        double angle = (attrs->inverse ? RN_TWO_PI : -RN_TWO_PI) * (double)i / (double)length;
         roots[i] = (phasor){cos(angle), sin(angle)};
     }
     for (int64_t first = 0; first < total; first += 2 * length) {

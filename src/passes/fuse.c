@@ -26,7 +26,7 @@ struct member {
     group *group;
     member *next;
     const rn_node *origin; /* a possible host: the node, or one that it stems from through maps */
-    bool only_maps_read;
+    bool only_maps_read, is_slow;
     int term; /* of the map's result, while its group is being written */
 };
 
@@ -49,6 +49,17 @@ static bool can_host(const rn_node *node)
 static bool becomes_term(const fusion *f, const rn_value *value)
 {
     return value->constant && rn_count(value) == 1 && rn_is_known(f->b, value);
+}
+
+static rn_type_set types_in(const rn_node *node)
+{
+    rn_type_set types = rn_only_type(node->out[0]->type);
+    for (int i = 0; i < node->in_count; i++)
+        if (node->in[i] && !node->in[i]->constant)
+            types |= rn_only_type(node->in[i]->type);
+    for (int t = 0; t < node->expr.count; t++)
+        types |= rn_only_type(node->expr.terms[t].type);
+    return types;
 }
 
 /* ---- Forming groups ---- */
@@ -170,10 +181,16 @@ static bool should_join(const member *m, const group *g)
     return !requantizes(m) && !(g->host && m->origin);
 }
 
+static bool is_slow(const fusion *f, const group *g)
+{
+    return f->members[g->last->id].is_slow;
+}
+
 static void place_map(fusion *f, const rn_node *map)
 {
     group *g = group_of_readers(f, map->out[0]);
-    if (g && should_join(&f->members[map->id], g) && add_map(f, g, map))
+    const member *m = &f->members[map->id];
+    if (g && m->is_slow == is_slow(f, g) && should_join(m, g) && add_map(f, g, map))
         return;
     g = RN_SCRATCH(f->pass, group, 1);
     g->last = map;
@@ -185,7 +202,8 @@ static void place_host(fusion *f, const rn_node *node)
 {
     group *g = group_of_readers(f, node->out[0]);
     if (!g || g->host || !rn_shape_equal(&node->out[0]->shape, &g->last->out[0]->shape) ||
-        g->operand_count - 1 + node->in_count > RN_MAX_FUSED_INPUTS)
+        g->operand_count - 1 + node->in_count > RN_MAX_FUSED_INPUTS ||
+        (is_slow(f, g) && !f->members[node->id].is_slow))
         return;
     remove_operand(g, node->out[0]);
     g->host = node;
@@ -274,7 +292,7 @@ static rn_value *write_group(const fusion *f, const group *g)
     return rn_reshape(f->b, fused->out[0], old->shape);
 }
 
-void rn_fuse(rn_pass *pass)
+void rn_fuse(rn_pass *pass, rn_type_set slow_types)
 {
     const rn_graph *graph = pass->b->graph;
     int count = graph->node_count;
@@ -282,6 +300,7 @@ void rn_fuse(rn_pass *pass)
     for (int n = 0; n < count; n++) {
         f.members[n].node = graph->nodes[n];
         f.members[n].only_maps_read = only_maps_read(graph->nodes[n]->out[0]);
+        f.members[n].is_slow = types_in(graph->nodes[n]) & slow_types;
         f.members[n].origin = find_origin(&f, graph->nodes[n]);
     }
     for (int n = count - 1; n >= 0; n--) {

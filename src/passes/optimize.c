@@ -13,6 +13,7 @@ static const rn_rule *const simplifying[] = {
 
 /* Once a reshape is out of the way, a product may be able to absorb more. */
 static const rn_rule *const before_fusion[] = {
+    rn_host_rules, /* first, so that a GPU can skip them */
     rn_attention_rules,
     rn_movement_rules,
     rn_stride_rules,
@@ -47,20 +48,20 @@ static void run_passes(rn_builder *b, void *context)
     job *j = context;
     rn_pass *pass = &j->pass;
     rn_join_causal_convs(pass);
-    if (j->options->fuses_attention) /* before and after simplifying, which hides some forms */
+    if (j->options->for_host) /* before and after simplifying, which hides some forms */
         rn_fuse_attention(b);
     else
         rn_spell_out_attention(b, j->options->storage);
     rn_rewrite(pass, simplifying);
     rn_fold_delta_inputs(pass);
-    if (j->options->fuses_attention && rn_fuse_attention(b))
+    if (j->options->for_host && rn_fuse_attention(b))
         rn_rewrite(pass, simplifying);
     for (int round = 0; round < MAX_LAYOUT_ROUNDS && rn_choose_layouts(pass); round++)
         rn_rewrite(pass, simplifying);
-    rn_rewrite(pass, before_fusion);
+    rn_rewrite(pass, j->options->for_host ? before_fusion : before_fusion + 1);
     if (has_quantization(b->graph))
         rn_rewrite(pass, expanding);
-    rn_fuse(pass);
+    rn_fuse(pass, j->options->slow_types);
     rn_choose_storage(pass, j->options->storage);
 }
 

@@ -38,7 +38,7 @@ void rn_fold_delta_inputs(rn_pass *pass);
 bool rn_choose_layouts(rn_pass *pass);
 
 /* Joins maps to each other, and to the epilogues of the nodes that feed them. */
-void rn_fuse(rn_pass *pass);
+void rn_fuse(rn_pass *pass, rn_type_set slow_types);
 
 /* Changes the types in which float tensors are stored. No rule may run afterwards. */
 void rn_choose_storage(rn_pass *pass, rn_storage storage);

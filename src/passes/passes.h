@@ -13,7 +13,14 @@ typedef enum {
 
 typedef struct {
     rn_storage storage;
-    bool fuses_attention; /* wherever it can; else it is mostly spelled out */
+
+    /* Attention is fused wherever it can be, and nodes take the forms that suit the CPU's kernels.
+     * For a GPU, attention is mostly spelled out. */
+    bool for_host;
+
+    /* Those that put a step on a reference kernel or another device. Fusion keeps them apart from
+     * other work, or an arg-max would be slow for the sake of its cast to int64. */
+    rn_type_set slow_types;
 } rn_pass_options;
 
 /* No fused node has more inputs than this, so that any kernel can bind them all. */

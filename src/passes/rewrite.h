@@ -27,6 +27,9 @@ extern const rn_rule rn_movement_rules[], rn_arithmetic_rules[], rn_recognition_
  * the second move reshapes out from between nodes that could fuse. */
 extern const rn_rule rn_stride_rules[], rn_fusion_rules[];
 
+/* For the CPU alone, and as late as those. */
+extern const rn_rule rn_host_rules[];
+
 /* Spells out the quantize and dequantize nodes that are left. */
 extern const rn_rule rn_expansion_rules[];
 

@@ -121,7 +121,8 @@ struct rn_device {
     bool opaque_buffers;  /* a buffer's handle is not its address */
     bool bakes_addresses; /* in recordings, which are lost when a tensor moves */
     rn_storage storage;   /* by default: AS_DECLARED, which precision=f16 turns to HALF, or WIDE */
-    size_t alignment;     /* a power of two */
+    rn_type_set slow_types; /* as in rn_pass_options */
+    size_t alignment;       /* a power of two */
     size_t max_buffer_bytes;
 
     /* Rough figures, with which "auto" estimates the cost of a model. */

@@ -52,7 +52,7 @@ static rn_status optimize(rn_plan *plan)
         return RN_OK;
     bool halves = plan->engine->settings.half && device->storage == RN_STORE_AS_DECLARED;
     return rn_optimize(&plan->graph, &(rn_pass_options){halves ? RN_STORE_HALF : device->storage,
-                                                        device->is_host});
+                                                        device->is_host, device->slow_types});
 }
 
 /* Allocations are checked too, but this refuses before any work has gone into them. */

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from suite import CASES, compare
 from suite.elementwise import drawn_from
 from suite.graph import Graph, random_array
@@ -187,8 +188,37 @@ def long_top_k(g):
     """Many ties, among them both zeros, and infinities."""
     values = [*range(-999, 999), -0.0, np.inf, -np.inf]
     x = g.input([3, g.integer(2000, 9000), g.pick(1, 2)], draw=drawn_from(values))
-    count = g.pick(1, 7, 300, x.shape[1])
+    count = g.pick(1, 7, 32, 33, 300, x.shape[1])
     return g.TopK(x, [count], axis=1, largest=g.integer(0, 1), outputs=2)[0]
+
+
+def phased_deconv(g):
+    """Each stride divides its size, so blocks of outputs are a plain conv's."""
+    rank = g.integer(1, 3)
+    x = g.input([g.pick(1, 2), g.pick(5, 20), *g.integers(rank, 7, (300, 30, 9)[rank - 1])])
+    strides = g.integers(rank, 1, 4)
+    sizes = [stride * g.integer(1, 3) for stride in strides]
+    pads = [g.integer(0, size - 1) for size in sizes * 2]
+    filters = g.pick(1, 3, 6)
+    weights = g.factor([x.shape[1], filters, *sizes], "float32", x.shape[1] * 3**rank, constant=1)
+    bias = [g.weights([filters])] if g.chance() else []
+    return any_epilogue(g, g.ConvTranspose(x, weights, *bias, strides=strides, pads=pads))
+
+
+def separate_axes(g):
+    x = g.input(g.integers(5, 2, 12))
+    axes = g.pick([0, 2], [1, 3, 4], [0, 2, 4], [0, 1, 3])
+    return g.node(g.pick("ReduceSum", "ReduceMean", "ReduceMin", "ReduceMax"), x, axes)
+
+
+def short_rows(g):
+    x = g.input([g.pick(1, 3), g.integer(300, 9000), g.integer(2, 4)])
+    return g.pick(lambda: g.ReduceSum(x, [2]), lambda: g.Softmax(x), lambda: g.LogSoftmax(x))()
+
+
+def many_spectra(g):
+    length = g.pick(256, 512, 2048)  # at other lengths the oracle is not exact enough
+    return g.DFT(g.input([g.integer(9, 70), length, 2]), None, np.int64(1), inverse=g.integer(0, 1))
 
 
 def volume_pool(g):
@@ -199,6 +229,10 @@ def volume_pool(g):
 
 KERNELS = {
     long_top_k: "select and merge",
+    phased_deconv: ("window gemm", "gemm", "winograd"),
+    separate_axes: "fold columns",
+    short_rows: ("fold columns", "columns"),
+    many_spectra: "butterflies",
     volume_pool: "fold windows",
     inverted_residual: "gemm into depthwise",
     long_depthwise: "depthwise",
@@ -264,11 +298,63 @@ def test_large_case(name, seed, isa, use_kernels):
     expect_close(graph, results, compare.oracle(graph)(inputs))
     kernels = [step["kernel"] for step in alone.plan()["steps"]]
     assert any(kernel.startswith(KERNELS[LARGE_CASES[name]]) for kernel in kernels), kernels
-    assert "reference" not in kernels
+    assert not {"reference", "gemm and sum"} & set(kernels)
 
     for threads in (2, 5):
         for output, shared in open_session(graph, threads=threads).run(inputs).items():
             assert shared.tobytes() == results[output].tobytes()
+
+
+def best_class(g):
+    return g.ArgMax(g.input([2, 21, 30, 40]), axis=g.pick(1, 3))
+
+
+def thresholded_conv(g):
+    x = g.input([1, 8, 20, 20], draw=drawn_from(range(-9, 9)))
+    sums = g.Conv(x, np.ones([16, 8, 3, 3], np.float32))
+    return g.Cast(g.Greater(sums, 0.5), to=TensorProto.INT64)
+
+
+def masked_product(g):
+    y = g.MatMul(g.input([30, 40]), g.factor([40, 50], "float32", 40, 1))
+    mask = g.input(y.shape, "int64", draw=drawn_from([0, 1], "int64"))
+    return g.Tanh(g.Mul(y, g.Cast(mask, to=TensorProto.FLOAT)))
+
+
+@pytest.mark.parametrize("case", [best_class, thresholded_conv, masked_product])
+def test_a_cast_of_int64_slows_nothing_else(case):
+    graph = Graph(case.__name__, 0, {case.__name__: case})
+    inputs = next(graph.runs())
+    session = open_session(graph)
+    expect_close(graph, session.run(inputs), compare.oracle(graph)(inputs))
+    steps = session.plan()["steps"]
+    assert [step["op"] for step in steps if step["kernel"] == "reference"] == ["map"]
+
+
+@pytest.mark.parametrize("inverse", [0, 1])
+@pytest.mark.parametrize("length", [1, 2, 3, 8, 30, 49, 97, 400, 960, 1009, 8192])
+def test_transforms_of_any_length(length, inverse):
+    def case(g):
+        return g.DFT(g.input([5, length, 2]), None, np.int64(1), inverse=inverse)
+
+    graph = Graph("transform", 0, {"transform": case})
+    inputs = next(graph.runs())
+    [got], [x] = open_session(graph).run(inputs).values(), inputs.values()
+    want = (np.fft.ifft if inverse else np.fft.fft)(x @ np.array([1, 1j]))
+    assert np.linalg.norm(got @ np.array([1, 1j]) - want) < 1e-6 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("count", [1, 5, 32, 33, 200])
+def test_top_k_with_ties_and_nan(count, largest):
+    def case(g):
+        x = g.input([9, 1000], draw=drawn_from([*range(-99, 99), -0.0, np.inf, -np.inf, np.nan]))
+        return g.TopK(x, [count], largest=largest, outputs=2)[1]
+
+    graph = Graph("ties", 0, {"ties": case})
+    inputs = next(graph.runs())
+    got, want = (open_session(graph, name).run(inputs) for name in ("cpu", "reference"))
+    np.testing.assert_equal(got, want)
 
 
 @pytest.mark.parametrize("name", CASES)

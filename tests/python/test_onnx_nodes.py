@@ -68,6 +68,8 @@ def is_within_two_half_steps(failure):
 def complaint(name, failure, is_listed_version, device):
     refused = listed("refused").get(name)
     disputed = (listed("disputed") | listed("undefined")).get(name)
+    if disputed and disputed.get("only_on", device) != device:
+        disputed = None
     if device != "cpu" and name in listed("rounded") and is_within_two_half_steps(failure):
         return None
     if device == "reference" and name in listed("rewritten"):

@@ -43,6 +43,7 @@ INLINE vi vi_shift_right(vi x, vi count)
     X(RN_EXPR_LOG1P, 1, vf_log1p(a))                          \
     X(RN_EXPR_SIN, 1, shifted_sine(a, 0, sinf))               \
     X(RN_EXPR_COS, 1, shifted_sine(a, 0.5, cosf))             \
+    X(RN_EXPR_ATAN, 1, vf_atan(a))                            \
     X(RN_EXPR_TANH, 1, vf_tanh(a))                            \
     X(RN_EXPR_ERF, 1, vf_erf(a))                              \
     X(RN_EXPR_SIGMOID, 1, vf_sigmoid(a))                      \

@@ -131,6 +131,17 @@ INLINE vf vf_log1p(vf x)
     return vf_log(sum) + vf_select((sum > 0) & (sum < INFINITY), lost, vf_splat(0));
 }
 
+/* Beyond 1, atan(x) = pi / 2 - atan(1 / x). */
+INLINE vf vf_atan(vf x)
+{
+    static const float p[] = {0.0029206879f, -0.0163679123f, 0.0432118364f, -0.0755221248f,
+                              0.106660038f,  -0.142110556f,  0.199937731f,  -0.333331525f};
+    vi beyond = vf_abs(x) > 1;
+    vf near = vf_select(beyond, 1 / vf_abs(x), vf_abs(x)), square = near * near;
+    vf angle = vf_fma(near * square, polynomial(square, p, RN_COUNT_OF(p)), near);
+    return vf_copy_sign(vf_select(beyond, 1.57079637f - angle, angle), x);
+}
+
 /* sin(x + shift * pi), for a shift of 0 or 1/2. The nearest multiple of pi is taken off in double,
  * which keeps results near zero accurate. That serves up to `reach`, and libm does the rest. */
 INLINE vf shifted_sine(vf x, double shift, float (*exact)(float))

@@ -6,6 +6,7 @@
 #include "cpu/kernels/cells.h"
 #include "cpu/kernels/delta.h"
 #include "cpu/kernels/depthwise.h"
+#include "cpu/kernels/extremes.h"
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/grouped.h"
 #include "cpu/kernels/lanewise.h"
@@ -52,6 +53,8 @@ const rn_cpu_kernels ISA_TABLE = {
                      {integer_sum_columns, integer_min_columns, integer_max_columns}},
     .fold_row = {{float_sum_row, float_min_row, float_max_row},
                  {integer_sum_row, integer_min_row, integer_max_row}},
+    .row_extremes = row_extremes,
+    .column_extremes = column_extremes,
     .blend = blend,
     .softmax_rows = softmax_rows,
     .softmax_columns = softmax_columns,

@@ -147,12 +147,17 @@ INLINE void vf_store_some(float *to, vf x, size_t count)
     vi_store_some(to, (vi)x, count);
 }
 
-/* A mask of the first `count` lanes, for count <= LANES. */
-INLINE vi vi_first(size_t count)
+INLINE vi vi_lane_numbers(void)
 {
     static const int32_t lanes[RN_MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                 8, 9, 10, 11, 12, 13, 14, 15};
-    return vi_load(lanes) < vi_splat((int32_t)count);
+    return vi_load(lanes);
+}
+
+/* A mask of the first `count` lanes, for count <= LANES. */
+INLINE vi vi_first(size_t count)
+{
+    return vi_lane_numbers() < vi_splat((int32_t)count);
 }
 
 INLINE vi vi_add(vi a, vi b) /* wraps */

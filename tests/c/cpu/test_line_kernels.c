@@ -72,6 +72,50 @@ KERNEL_TEST(fold_columns, 6 * LENGTHS)
         expect_fold(&job, i, kind, integer);
 }
 
+/* Few distinct words, so that ties are common. As floats the last three are -0, infinity and NaN.
+ */
+static const int32_t *tied_words(size_t count)
+{
+    static const int32_t choices[] = {0,         1,         0x3f800000, -0x40800000,
+                                      -0x800000, INT32_MIN, 0x7f800000, INT32_MAX};
+    size_t first = random_size(0, RN_COUNT_OF(choices) - 1);
+    size_t last = random_size(first, RN_COUNT_OF(choices) - 1);
+    int32_t *words = blank(count, RN_WORD);
+    for (size_t i = 0; i < count; i++)
+        words[i] = choices[random_size(0, 9) ? first : random_size(first, last)];
+    return words;
+}
+
+static size_t expected_extreme(const rn_extremes_job *job, size_t first, size_t step)
+{
+    rn_type type = job->integer ? RN_I32 : RN_F32;
+    size_t position = 0;
+    for (size_t i = 1; i < job->length; i++) {
+        double best = rn_load_float(type, job->in, first + position * step);
+        double x = rn_load_float(type, job->in, first + i * step);
+        bool ties = x == best || (isnan(x) && isnan(best));
+        if (ties ? job->last_wins : isnan(x) || (job->largest ? x > best : x < best))
+            position = i;
+    }
+    return position;
+}
+
+KERNEL_TEST(extremes, 16 * LENGTHS)
+{
+    bool columns = round & 1;
+    rn_extremes_job job = {.integer = round & 2, .largest = round & 4, .last_wins = round & 8};
+    job.count = columns ? 1 + round / 16 : random_size(1, 3);
+    job.length = columns ? random_size(1, 30) : length_of(round / 16);
+    job.pitch = columns ? job.count + random_size(0, 2) : 1;
+    job.in =
+        tied_words(columns ? span_of(job.length, job.count, job.pitch) : job.count * job.length);
+    job.out = blank(job.count, RN_WORD);
+    (columns ? kernels->column_extremes : kernels->row_extremes)(&job);
+    for (size_t line = 0; line < job.count; line++)
+        expect_word(job.out[line],
+                    expected_extreme(&job, columns ? line : line * job.length, job.pitch), line);
+}
+
 KERNEL_TEST(blend, 35)
 {
     static const int32_t positions[] = {2, 0, 1, 2};
@@ -215,9 +259,9 @@ KERNEL_TEST(rnn, 2 * 19)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(fold_rows), cmocka_unit_test(fold_columns), cmocka_unit_test(blend),
-        cmocka_unit_test(softmax),   cmocka_unit_test(norm),         cmocka_unit_test(lstm),
-        cmocka_unit_test(gru),       cmocka_unit_test(rnn),
+        cmocka_unit_test(fold_rows), cmocka_unit_test(fold_columns), cmocka_unit_test(extremes),
+        cmocka_unit_test(blend),     cmocka_unit_test(softmax),      cmocka_unit_test(norm),
+        cmocka_unit_test(lstm),      cmocka_unit_test(gru),          cmocka_unit_test(rnn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
