@@ -52,6 +52,12 @@ rn_cpu_result rn_cpu_declare_result(rn_cpu_draft *d)
     return (rn_cpu_result){in_place ? out : rn_cpu_scratch(d, rn_count(value) * RN_WORD), out};
 }
 
+rn_cpu_result rn_cpu_declare_output(rn_cpu_draft *d)
+{
+    int out = rn_draft_write(d->draft, d->node->out[0]);
+    return (rn_cpu_result){out, out};
+}
+
 void rn_cpu_finish_result(rn_cpu_draft *d, rn_cpu_result result)
 {
     if (d->node->expr.count > 0 || result.words != result.out)

@@ -6,7 +6,7 @@
 #include "ops/copy.h"
 
 enum { TO, FROM };
-enum { PIECE_ELEMENTS = 8192, PIECE_GRANULE = 32, CYCLES_PER_ROW = 4 };
+enum { PIECE_ELEMENTS = 8192, CYCLES_PER_ROW = 4 };
 
 typedef struct {
     int64_t extent, strides[2];
@@ -17,7 +17,7 @@ typedef struct {
     int64_t sizes[2], offsets[2];
     rn_walk outer[2];
     side rows, columns;
-    bool split_rows; /* a matrix is cut into pieces along its longer side */
+    bool split_rows; /* a matrix is cut into pieces between rows, or else between columns */
     int64_t piece, pieces;
     rn_mover *kernel; /* or NULL */
     int32_t zero;
@@ -126,6 +126,42 @@ static void choose_matrix(const rn_cpu_kernels *kernels, move_state *m, rn_shape
     m->rows = take_axis(shape, strides, across);
 }
 
+/* A transpose is cut along its longer side, in whole squares. Dense rows stay whole, or long. */
+static void cut_matrix(move_state *m)
+{
+    enum { SQUARE = 32, LONG_RUN = 1024 };
+    const int64_t rows = m->rows.extent, columns = m->columns.extent;
+    const bool dense = m->columns.strides[TO] == 1 && m->columns.strides[FROM] == 1;
+    m->split_rows = dense ? columns <= PIECE_ELEMENTS : rows >= columns;
+    int64_t cut = m->split_rows ? rows : columns, whole = m->split_rows ? columns : rows;
+    int64_t granule = !dense ? SQUARE : m->split_rows ? 1 : LONG_RUN;
+    m->piece = rn_cpu_even_part(cut, PIECE_ELEMENTS / whole, granule);
+    m->pieces = rn_ceil_div(cut, m->piece);
+}
+
+/* Makes words of narrower elements, if each dense row starts and ends on one. */
+static bool regroup_as_words(move_state *m, rn_shape *shape, int64_t strides[2][RN_MAX_RANK])
+{
+    const int last = shape->rank - 1;
+    const int64_t per_word = RN_WORD / m->sizes[TO];
+    if (per_word < 2 || shape->dims[last] % per_word != 0)
+        return false;
+    for (int i = TO; i <= FROM; i++) {
+        int64_t all = m->offsets[i];
+        for (int k = 0; k < last; k++)
+            all |= strides[i][k];
+        if (strides[i][last] != 1 || (all & (per_word - 1)))
+            return false;
+    }
+    shape->dims[last] /= per_word;
+    for (int i = TO; i <= FROM; i++) {
+        m->sizes[i] = RN_WORD, m->offsets[i] /= per_word;
+        for (int k = 0; k < last; k++)
+            strides[i][k] /= per_word;
+    }
+    return true;
+}
+
 void rn_cpu_move(rn_cpu_draft *d, const rn_shape *shape, const rn_cpu_view *to,
                  const rn_cpu_view *from, int32_t zero)
 {
@@ -140,15 +176,13 @@ void rn_cpu_move(rn_cpu_draft *d, const rn_shape *shape, const rn_cpu_view *to,
     memcpy(strides[TO], to->strides, sizeof strides[TO]);
     memcpy(strides[FROM], from->strides, sizeof strides[FROM]);
     rn_merge_axes(&loop, strides, 2);
+    if (to->type == from->type && regroup_as_words(&m, &loop, strides))
+        count = rn_shape_count(&loop);
     choose_matrix(d->kernels, &m, &loop, strides, to->type, from->type);
     for (int i = TO; i <= FROM; i++)
         m.outer[i] = rn_walk_strided(&loop, strides[i]);
 
-    m.split_rows = m.rows.extent >= m.columns.extent;
-    int64_t longer = rn_max_i64(m.rows.extent, m.columns.extent);
-    int64_t shorter = rn_min_i64(m.rows.extent, m.columns.extent);
-    m.piece = rn_cpu_even_part(longer, PIECE_ELEMENTS / shorter, PIECE_GRANULE);
-    m.pieces = rn_ceil_div(longer, m.piece);
+    cut_matrix(&m);
     double cycles = (double)count * (0.25 + (double)CYCLES_PER_ROW / (double)m.columns.extent);
     rn_cpu_phase(d, move_pieces, &m, sizeof m, rn_shape_count(&loop) * m.pieces, cycles);
 }

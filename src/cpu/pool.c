@@ -3,9 +3,13 @@
  * A pass takes one or two axes. Windows are boxes, so more axes only need more passes. */
 #include "ops/pool.h"
 
+#include <string.h>
+
 #include "cpu/drivers.h"
 #include "cpu/epilogue.h"
 #include "cpu/move.h"
+
+enum { BYTE_LANES = 16 };
 
 /* The taps of one output position along one axis. */
 typedef struct {
@@ -19,16 +23,55 @@ typedef struct {
     int in, out;
     void (*kernel)(const rn_fold_job *job);
     bool mean;
+    int64_t size;   /* of an element as the kernel takes it */
     int64_t stride; /* along the last axis */
     int64_t pixels, taps, channels, inputs[2], outputs[2], dilations[2];
     const reach *reaches[2];
 } pool_state;
 
+static inline void keep_larger(uint8_t *restrict best, const uint8_t *bytes, uint8_t flip)
+{
+    for (int i = 0; i < BYTE_LANES; i++) {
+        uint8_t next = bytes[i] ^ flip;
+        best[i] = next > best[i] ? next : best[i];
+    }
+}
+
+/* A fold of bytes as they are, where pitches count bytes. Every instruction set has the maximum of
+ * sixteen unsigned ones, which flipping the top bit makes of the signed. */
+static inline void max_of_bytes(const rn_fold_job *shared, uint8_t flip)
+{
+    const rn_fold_job job = *shared;
+    for (size_t grid = 0; grid < job.grids; grid++) {
+        for (size_t column = 0; column < job.columns; column += BYTE_LANES) {
+            column = rn_min_i64(column, job.columns - BYTE_LANES); /* the last ones overlap */
+            const uint8_t *in = (const uint8_t *)job.in + grid * job.grid_step + column;
+            uint8_t best[BYTE_LANES] = {0};
+            for (size_t y = 0; y < job.counts[0]; y++)
+                for (size_t x = 0; x < job.counts[1]; x++)
+                    keep_larger(best, in + y * job.pitches[0] + x * job.pitches[1], flip);
+            for (int i = 0; i < BYTE_LANES; i++)
+                best[i] ^= flip;
+            memcpy((uint8_t *)job.out + grid * job.columns + column, best, sizeof best);
+        }
+    }
+}
+
+static void max_of_uint8(const rn_fold_job *job)
+{
+    max_of_bytes(job, 0);
+}
+
+static void max_of_int8(const rn_fold_job *job)
+{
+    max_of_bytes(job, 0x80);
+}
+
 static void pool_rows(const void *state, const rn_cpu_range *range)
 {
     const pool_state *s = state;
-    const int32_t *in = rn_cpu_at(range, s->in);
-    int32_t *out = rn_cpu_at(range, s->out);
+    const char *in = rn_cpu_at(range, s->in);
+    char *out = rn_cpu_at(range, s->out);
     rn_fold_job job = {
         .pitches = {s->dilations[0] * s->inputs[1] * s->channels, s->dilations[1] * s->channels},
         .divisor = 1,
@@ -39,8 +82,8 @@ static void pool_rows(const void *state, const rn_cpu_range *range)
         int64_t top = (row / s->outputs[0] * s->inputs[0] + y->first) * s->inputs[1];
         for (int64_t i = pixel % s->outputs[1]; i < s->outputs[1] && pixel < range->end;) {
             const reach *x = &s->reaches[1][i];
-            job.out = out + pixel * s->channels;
-            job.in = in + (top + x->first) * s->channels;
+            job.out = out + pixel * s->channels * s->size;
+            job.in = in + (top + x->first) * s->channels * s->size;
             job.counts[0] = y->count, job.counts[1] = x->count;
             job.grids = rn_min_i64(x->alike, range->end - pixel);
             if (s->mean)
@@ -98,6 +141,14 @@ static bool measure_axis(rn_cpu_draft *d, pool_state *s, int slot, int k)
     return true;
 }
 
+/* Whether the bytes need not become words. */
+static bool stays_in_bytes(const rn_node *node)
+{
+    const rn_value *x = node->in[0];
+    return ((const rn_pool_attrs *)node->attrs)->kind == RN_POOL_MAX && node->expr.count == 0 &&
+           (x->type == RN_I8 || x->type == RN_U8) && rn_dim(x, -1) >= BYTE_LANES;
+}
+
 /* Plans the pass over `count` axes from `first` on. Later axes are still as long as the input's,
  * and count as channels. */
 static bool measure_pass(rn_cpu_draft *d, pool_state *s, int first, int count)
@@ -113,6 +164,9 @@ static bool measure_pass(rn_cpu_draft *d, pool_state *s, int first, int count)
                               (count == 2 ? attrs->window.axes[first].size : 1)};
     s->kernel =
         d->kernels->fold_columns[integer][attrs->kind == RN_POOL_MAX ? RN_FOLD_MAX : RN_FOLD_SUM];
+    s->size = RN_WORD;
+    if (stays_in_bytes(d->node))
+        s->kernel = x->type == RN_I8 ? max_of_int8 : max_of_uint8, s->size = 1;
     return (double)s->pixels * (double)s->channels <= (double)RN_MAX_ELEMENTS &&
            measure_axis(d, s, 0, count == 2 ? first : -1) && measure_axis(d, s, 1, last);
 }
@@ -149,13 +203,14 @@ bool rn_cpu_pooling(rn_cpu_draft *d)
     }
 
     rn_cpu_begin(d, "fold windows");
-    int in = rn_cpu_read_words(d, d->node->in[0]);
-    rn_cpu_result result = rn_cpu_declare_result(d);
+    const bool bytes = stays_in_bytes(d->node);
+    int in = bytes ? rn_draft_read(d->draft, d->node->in[0]) : rn_cpu_read_words(d, d->node->in[0]);
+    rn_cpu_result result = bytes ? rn_cpu_declare_output(d) : rn_cpu_declare_result(d);
     for (int i = 0; i < pass_count; i++) {
         pool_state *s = &passes[i];
         s->in = in;
         in = s->out = i == pass_count - 1 ? result.words
-                                          : rn_cpu_scratch(d, s->pixels * s->channels * RN_WORD);
+                                          : rn_cpu_scratch(d, s->pixels * s->channels * s->size);
         double vectors = (double)rn_ceil_div(s->channels, d->kernels->lanes);
         rn_cpu_phase(d, pool_rows, s, sizeof *s, s->pixels,
                      (double)s->pixels * (CYCLES_PER_WINDOW + vectors * (double)s->taps));

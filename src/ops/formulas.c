@@ -101,6 +101,11 @@ rn_value *rn_floor_mod(rn_builder *b, rn_value *x, rn_value *y)
 /* Adding a half and truncating would round the float just below 0.5 up. */
 rn_value *rn_round_away(rn_builder *b, rn_value *x)
 {
+    if (x->type == RN_F32) { /* rounding takes this sum to the next whole number only from a half */
+        const double almost_half = 0x1.fffffep-2;
+        rn_value *push = rn_with_scalar(b, RN_EXPR_MUL, rn_unary(b, RN_EXPR_SIGN, x), almost_half);
+        return rn_unary(b, RN_EXPR_TRUNC, rn_add(b, x, push));
+    }
     rn_value *whole = rn_unary(b, RN_EXPR_TRUNC, x);
     rn_value *fraction = rn_unary(b, RN_EXPR_ABS, rn_sub(b, x, whole));
     rn_value *stays = rn_with_scalar(b, RN_EXPR_LT, fraction, 0.5);

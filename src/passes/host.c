@@ -87,8 +87,8 @@ static rn_value *deconv_by_blocks(rn_builder *b, const rn_node *deconv)
     const rn_conv_attrs *old = deconv->attrs;
     rn_conv_attrs attrs = *old;
     rn_value *x = deconv->in[0], *bias = deconv->in[2];
-    if (attrs.groups != 1 || !rn_type_is_float(x->type) || !deconv->in[1]->constant ||
-        rn_count(x) == 0 || !window_of_blocks(&attrs.window) || !blocks_pay(deconv, &attrs.window))
+    if (attrs.groups != 1 || !deconv->in[1]->constant || rn_count(x) == 0 ||
+        !window_of_blocks(&attrs.window) || !blocks_pay(deconv, &attrs.window))
         return NULL;
     rn_value *weights = weights_of_blocks(b, deconv->in[1], &old->window);
     if (bias)

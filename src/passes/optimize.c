@@ -7,8 +7,13 @@
 #define MAX_LAYOUT_ROUNDS 4
 
 static const rn_rule *const simplifying[] = {
-    rn_movement_rules,     rn_arithmetic_rules, rn_recognition_rules,
-    rn_quantization_rules, rn_product_rules,    NULL,
+    rn_movement_rules,
+    rn_arithmetic_rules,
+    rn_recognition_rules,
+    rn_quantization_rules,
+    rn_product_rules,
+    rn_table_rules,
+    NULL,
 };
 
 /* Once a reshape is out of the way, a product may be able to absorb more. */

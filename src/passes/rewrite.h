@@ -21,7 +21,7 @@ typedef struct {
 
 /* Each family of rules ends with a zeroed one. */
 extern const rn_rule rn_movement_rules[], rn_arithmetic_rules[], rn_recognition_rules[],
-    rn_product_rules[], rn_quantization_rules[];
+    rn_product_rules[], rn_quantization_rules[], rn_table_rules[];
 
 /* These hide patterns from other rules, and so come late. The first merge copies across reshapes;
  * the second move reshapes out from between nodes that could fuse. */

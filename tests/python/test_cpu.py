@@ -221,6 +221,19 @@ def many_spectra(g):
     return g.DFT(g.input([g.integer(9, 70), length, 2]), None, np.int64(1), inverse=g.integer(0, 1))
 
 
+def byte_pool(g):
+    x = g.input([g.pick(1, 2), g.pick(16, 37, 64), *g.integers(2, 9, 50)], g.pick("int8", "uint8"))
+    window = {"kernel_shape": g.integers(2, 2, 7), "strides": g.integers(2, 1, 2), "pads": [1] * 4}
+    return g.MaxPool(x, **window)
+
+
+def rows_of_bytes(g):
+    """Those that start and end on words move as words."""
+    x = g.input([g.integer(2, 300), g.pick(8, 12, 30, 9000)], g.pick("uint8", "int8"))
+    start = g.pick(0, 1, 4)
+    return g.Concat(g.Slice(x, [start], [start + g.pick(3, 4)], [1]), x, axis=1)
+
+
 def volume_pool(g):
     x = g.input([2, g.pick(1, 19), *g.integers(3, 9, 30)])
     window = {"kernel_shape": g.integers(3, 2, 5), "strides": g.integers(3, 1, 2), "pads": [1] * 6}
@@ -233,6 +246,8 @@ KERNELS = {
     separate_axes: "fold columns",
     short_rows: ("fold columns", "columns"),
     many_spectra: "butterflies",
+    byte_pool: "fold windows",
+    rows_of_bytes: "move",
     volume_pool: "fold windows",
     inverted_residual: "gemm into depthwise",
     long_depthwise: "depthwise",

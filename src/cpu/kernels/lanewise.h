@@ -139,11 +139,15 @@ static void rescale(void *out, const rn_lanes *args, size_t count)
         return;
     }
     const rn_lanes in = args[0];
+    const size_t end = (count + RN_GROUP - 1) / RN_GROUP * RN_GROUP * RN_WORD;
     for (size_t i = 0; i < RN_GROUP * RN_WORD; i += sizeof(vi)) {
         const vi multiplier = load_lanes(args[1], i), shift = load_lanes(args[2], i);
-        for (size_t done = 0; done < count; done += RN_GROUP)
-            vi_store((char *)out + done * RN_WORD + i,
-                     vi_rescale(load_lanes(in, done * RN_WORD + i), multiplier, shift));
+        const bool shrinks = only_shrink(multiplier, shift);
+        for (size_t at = i; shrinks && at < end; at += RN_GROUP * RN_WORD)
+            vi_store((char *)out + at,
+                     vi_shrink(load_lanes(in, at), multiplier, shift, vi_splat(0), true));
+        for (size_t at = i; !shrinks && at < end; at += RN_GROUP * RN_WORD)
+            vi_store((char *)out + at, vi_rescale(load_lanes(in, at), multiplier, shift));
     }
 }
 

@@ -13,22 +13,37 @@ INLINE vi vi_rescale(vi x, vi multiplier, vi shift)
     return vi_shift_round(vi_mul_q31((vi)((vu)x << (vu)left), multiplier), left - shift);
 }
 
+/* Whether the factors are below a half and not negative, as nearly all are. Both roundings are then
+ * one number added to the product, and even a zero point fits in that. */
+INLINE bool only_shrink(vi multiplier, vi shift)
+{
+    enum { MAX_SHIFT = 21 };
+    vi fits = (multiplier >= 0) & (shift < 0) & (shift >= -MAX_SHIFT);
+    return combine_lanes(fits, RN_FOLD_MAX, true)[0];
+}
+
+/* vi_rescale(x) + zero for such factors, and a byte's zero. Unless `signs_matter`, a tie below zero
+ * may round the wrong way. */
+INLINE vi vi_shrink(vi x, vi multiplier, vi shift, vi zero, bool signs_matter)
+{
+    vi offset = (vi)((vu)(2 * zero + 1) << (vu)-shift) + 1;
+    if (signs_matter)
+        offset += 2 * (x >> 31);
+    return vi_mul_high(x, multiplier, offset) >> ~shift;
+}
+
 INLINE vi load_column_words(rn_column_words words, size_t column, size_t width)
 {
     return words.per_column ? vi_load_some((const int32_t *)words.values + column, width)
                             : vi_load_splat(words.values);
 }
 
-typedef enum { BY_FLOAT, BY_FINITE_FLOAT, BY_RESCALE, BY_RECTIFIED_RESCALE } scaling;
+typedef enum { BY_FLOAT, BY_FINITE_FLOAT, BY_RESCALE, BY_SHRINKING, BY_RECTIFYING } scaling;
 
-/* Where all that is negative gets clamped, rounding need not mind the sign. Both roundings and the
- * zero are then one constant added to the product, provided that it fits. */
-INLINE bool is_rectified(const rn_requantize_job *job, vi shift)
+INLINE bool can_shrink(const rn_requantize_job *job, size_t column, vi shift)
 {
-    enum { MAX_SHIFT = 21 };
-    vi fits = (shift < 0) & (shift >= -MAX_SHIFT);
-    return job->low >= job->zero && job->zero >= INT8_MIN && job->zero <= UINT8_MAX &&
-           job->high <= UINT8_MAX && combine_lanes(fits, RN_FOLD_MAX, true)[0];
+    return job->zero >= INT8_MIN && job->zero <= UINT8_MAX &&
+           only_shrink(load_column_words(job->multipliers, column, LANES), shift);
 }
 
 INLINE bool are_finite(rn_column_words floats, size_t column)
@@ -47,9 +62,9 @@ INLINE void requantize_columns(const rn_requantize_job *shared, size_t column, s
     char *out = (char *)job.out + column;
     for (size_t row = 0; row < job.rows; row++) {
         vi x = vi_load_some(sums + row * job.columns, width);
-        if (how == BY_RECTIFIED_RESCALE) {
-            vi offset = (vi)((vu)(2 * zero + 1) << (vu)-shift) + 1;
-            x = vi_min(vi_max(vi_mul_high(x, multiplier, offset) >> ~shift, low), high);
+        if (how == BY_SHRINKING || how == BY_RECTIFYING) {
+            x = vi_shrink(x, multiplier, shift, zero, how == BY_SHRINKING);
+            x = vi_min(vi_max(x, low), high);
         } else if (how == BY_RESCALE) {
             x = vi_min(vi_max(vi_add(vi_rescale(x, multiplier, shift), zero), low), high);
         } else if (how == BY_FINITE_FLOAT) {
@@ -81,10 +96,12 @@ static void requantize(const rn_requantize_job *job)
                                job->shifts.values ? BY_RESCALE : BY_FLOAT);
         else if (!job->shifts.values)
             requantize_columns(job, column, LANES, shift, BY_FINITE_FLOAT);
-        else if (is_rectified(job, shift))
-            requantize_columns(job, column, LANES, shift, BY_RECTIFIED_RESCALE);
-        else
+        else if (!can_shrink(job, column, shift))
             requantize_columns(job, column, LANES, shift, BY_RESCALE);
+        else if (FAVOUR_SPEED && job->low >= job->zero) /* all that is negative gets clamped */
+            requantize_columns(job, column, LANES, shift, BY_RECTIFYING);
+        else
+            requantize_columns(job, column, LANES, shift, BY_SHRINKING);
     }
 }
 

@@ -35,8 +35,11 @@ static rn_value *store(rn_builder *b, const rn_tfl_node *n, rn_value *steps)
 /* A quantised input in steps of unit / 2^bits. */
 static rn_value *in_units(rn_builder *b, const rn_tfl_node *n, int input, double unit, int bits)
 {
-    rn_value *x = rn_with_scalar(b, RN_EXPR_MUL, centered(b, n, input), 1 << bits);
-    return rn_tfl_rescale(b, x, rn_tfl_input_affine(b, n, input).scale / unit);
+    rn_value *x = centered(b, n, input);
+    double factor = rn_tfl_input_affine(b, n, input).scale / unit;
+    if (factor == 0.5) /* as for the coarser term of every sum; there is nothing to round */
+        return rn_with_scalar(b, RN_EXPR_MUL, x, 1 << (bits - 1));
+    return rn_tfl_rescale(b, rn_with_scalar(b, RN_EXPR_MUL, x, 1 << bits), factor);
 }
 
 /* A unit in which the sum of both inputs has no more bits than either. */

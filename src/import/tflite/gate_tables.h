@@ -1,4 +1,4 @@
-/* gate_tables.h: the sigmoid and tanh of an integer LSTM, as tables for rn_tfl_look_up.
+/* gate_tables.h: the sigmoid and tanh of an integer LSTM, as tables for rn_look_up.
  *
  * Both take RN_I16 with some integer bits to RN_I16 with 15 fractional bits. A recurrence amplifies
  * any difference, so they have the very rounding errors of LiteRT's fixed-point routines. */

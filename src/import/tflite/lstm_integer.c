@@ -14,6 +14,7 @@
 #include "ops/matmul.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
+#include "ops/table.h"
 
 enum {
     GATE_INTEGER_BITS = 3,
@@ -155,7 +156,7 @@ static rn_value *open_gate(rn_builder *b, const lstm *l, rn_value *sums, int gat
     }
     if (l->has_norms)
         x = normalize(b, l, x, gate);
-    return widen(b, rn_tfl_look_up(b, gate == RN_TFL_CELL_GATE ? l->gate_tanh : l->sigmoid, x));
+    return widen(b, rn_look_up(b, gate == RN_TFL_CELL_GATE ? l->gate_tanh : l->sigmoid, x));
 }
 
 /* Clamps stored numbers to the magnitude that the option gives for real ones. */
@@ -200,7 +201,7 @@ static rn_value *step(rn_builder *b, void *context, rn_value *input_sums)
 
     rn_tfl_affine to = intermediate(b, l->n, UNPROJECTED);
     to.type = RN_I8;
-    rn_value *squashed = widen(b, rn_tfl_look_up(b, l->cell_tanh, l->cell));
+    rn_value *squashed = widen(b, rn_look_up(b, l->cell_tanh, l->cell));
     rn_value *x = rn_mul(b, open_gate(b, l, sums, RN_TFL_OUTPUT_GATE), squashed);
     x = rn_tfl_rescale(b, x, ldexpf(1, -2 * GATE_FRACTION_BITS) / to.scale);
     x = rn_tfl_store(b, x, to, RN_TFL_NO_ACTIVATION);

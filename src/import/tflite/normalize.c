@@ -5,6 +5,7 @@
 #include "ops/map.h"
 #include "ops/reduce.h"
 #include "ops/softmax.h"
+#include "ops/table.h"
 
 static int last_axis(rn_builder *b, const rn_value *x)
 {
@@ -35,7 +36,7 @@ static exponentials exponentiate(rn_builder *b, const rn_tfl_node *n, float beta
     bool narrow = rn_dim(x, -1) <= SHORT_ROW && rn_type_bits(rn_tfl_output(b, n, 0)->type) == 8;
     exponentials e = {.bits = narrow ? NARROW_BITS : WIDE_BITS};
 
-    rn_value *gaps = rn_tfl_every_number(b, rn_type_bits(x->type) == 8 ? RN_U8 : RN_U16);
+    rn_value *gaps = rn_every_number(b, rn_type_bits(x->type) == 8 ? RN_U8 : RN_U16);
     float rate = -beta * rn_tfl_input_affine(b, n, 0).scale;
     rn_value *table = rn_with_scalar(b, RN_EXPR_MUL, rn_cast(b, gaps, RN_F32), rate);
     table = rn_with_scalar(b, RN_EXPR_MUL, rn_unary(b, RN_EXPR_EXP, table), 1 << e.bits);
@@ -43,7 +44,7 @@ static exponentials exponentiate(rn_builder *b, const rn_tfl_node *n, float beta
 
     rn_value *largest = rn_reduce(b, x, RN_REDUCE_MAX, last);
     e.gaps = rn_sub(b, rn_cast(b, largest, RN_I32), rn_cast(b, x, RN_I32));
-    e.powers = rn_tfl_look_up(b, table, e.gaps);
+    e.powers = rn_look_up(b, table, e.gaps);
     e.sum = row_sum(b, e.powers);
     return e;
 }

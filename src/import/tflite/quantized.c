@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include "ops/formulas.h"
-#include "ops/gather.h"
 #include "ops/quantize.h"
 #include "ops/reduce.h"
 #include "ops/reshape.h"
@@ -355,26 +354,4 @@ rn_value *rn_tfl_real_weights(rn_builder *b, const rn_tfl_node *n, int input)
     if (!x || rn_type_is_float(x->type))
         return x;
     return to_real(b, rn_tfl_scaled_weights(b, n, input), x->shape);
-}
-
-/* ---- Tables ---- */
-
-rn_value *rn_tfl_every_number(rn_builder *b, rn_type type)
-{
-    enum { BYTE_VALUES = UINT8_MAX + 1 };
-    int32_t bytes[BYTE_VALUES];
-    for (int i = 0; i < BYTE_VALUES; i++)
-        bytes[i] = i;
-    rn_value *patterns = rn_constant(b, RN_I32, RN_SHAPE(BYTE_VALUES), bytes);
-    if (rn_type_bits(type) > 8) {
-        rn_value *high = rn_with_scalar(b, RN_EXPR_SHL, rn_along_axis(b, patterns, 0, 2), 8);
-        patterns = rn_reshape(b, rn_add(b, high, patterns), RN_SHAPE(-1));
-    }
-    return rn_cast(b, patterns, type);
-}
-
-rn_value *rn_tfl_look_up(rn_builder *b, rn_value *table, rn_value *x)
-{
-    /* Negative numbers count from the end, which is where their bit patterns lie. */
-    return rn_gather(b, table, rn_cast(b, x, RN_I32), 0, 0);
 }

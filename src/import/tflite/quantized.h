@@ -101,15 +101,4 @@ rn_tfl_scaled rn_tfl_scaled_weights(rn_builder *b, const rn_tfl_node *n, int inp
 rn_value *rn_tfl_real_input(rn_builder *b, const rn_tfl_node *n, int input);
 rn_value *rn_tfl_real_weights(rn_builder *b, const rn_tfl_node *n, int input);
 
-/* ---- Tables ----
- *
- * A function of 8 or 16 bits is its float formula applied to every number of the type. That is a
- * constant, which the host folds, so all devices look up the same results. */
-
-/* The numbers of `type`, ordered by their bit patterns. */
-rn_value *rn_tfl_every_number(rn_builder *b, rn_type type);
-
-/* Picks from a table in that order. */
-rn_value *rn_tfl_look_up(rn_builder *b, rn_value *table, rn_value *x);
-
 #endif

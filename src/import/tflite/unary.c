@@ -2,6 +2,7 @@
  * piecewise linear ones are integer arithmetic, which fuses, and the rest are tables. */
 #include "import/tflite/quantized.h"
 #include "ops/formulas.h"
+#include "ops/table.h"
 
 /* Variants that are no single rn_expr_op. */
 enum { RSQRT = RN_EXPR_OP_COUNT, SQUARE, ELU, GELU, HARD_SWISH };
@@ -29,9 +30,9 @@ static rn_value *lower_function(rn_builder *b, const rn_tfl_node *n)
     if (!rn_tfl_is_quantized(n, 0))
         return formula(b, n, n->in[0]);
     rn_tfl_affine from = rn_tfl_input_affine(b, n, 0);
-    rn_value *arguments = rn_tfl_dequantize(b, rn_tfl_every_number(b, from.type), from);
+    rn_value *arguments = rn_tfl_dequantize(b, rn_every_number(b, from.type), from);
     rn_value *table = rn_tfl_quantize(b, formula(b, n, arguments), rn_tfl_output_affine(b, n));
-    return rn_tfl_look_up(b, table, n->in[0]);
+    return rn_look_up(b, table, n->in[0]);
 }
 
 static rn_value *centered(rn_builder *b, const rn_tfl_node *n)

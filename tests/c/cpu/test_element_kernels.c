@@ -171,6 +171,23 @@ KERNEL_TEST(lanewise, 2 * RN_LANE_OP_COUNT)
         check_lanewise(kernels->lanewise[integer][op], op, integer, groups[i] * RN_GROUP);
 }
 
+/* One factor for all has a way of its own. A round multiplier gives ties of both roundings. */
+KERNEL_TEST(rescale_by_one_factor, 2 * 33)
+{
+    enum { COUNT = 20 * RN_GROUP };
+    int32_t *x = guarded_bytes(COUNT, RN_WORD), *out = blank(COUNT, RN_WORD);
+    int32_t multipliers[RN_GROUP], shifts[RN_GROUP];
+    const int32_t multiplier = 1 << 30 | (round % 2 ? (int32_t)(random_bits() >> 1) : 0);
+    for (size_t i = 0; i < RN_GROUP; i++)
+        multipliers[i] = multiplier, shifts[i] = 1 - (int32_t)round / 2;
+    for (size_t i = 0; i < COUNT; i++)
+        x[i] >>= random_size(0, 31);
+    const rn_lanes args[] = {{x, RN_GROUP * RN_WORD}, {multipliers}, {shifts}};
+    kernels->lanewise[true][RN_EXPR_RESCALE](out, args, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        expect_word(out[i], rn_rescale_int(x[i], multiplier, shifts[0]), i);
+}
+
 KERNEL_TEST(look_up, 200)
 {
     size_t count = 1 + round;
@@ -183,7 +200,8 @@ KERNEL_TEST(look_up, 200)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(convert), cmocka_unit_test(transpose),
-                                       cmocka_unit_test(lanewise), cmocka_unit_test(look_up)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(convert), cmocka_unit_test(transpose), cmocka_unit_test(lanewise),
+        cmocka_unit_test(rescale_by_one_factor), cmocka_unit_test(look_up)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

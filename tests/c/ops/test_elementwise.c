@@ -141,6 +141,9 @@ static void floats_at_their_edges(rn_builder *b)
     rn_value *ties = VECTOR(RN_F32, 0.5, 1.5, -2.5, 0x1.fffffep-2, INF);
     expect_elements(rn_unary(b, RN_EXPR_ROUND, ties), 0, 2, -2, 0, INF);
     expect_elements(rn_round_away(b, ties), 1, 2, -3, 0, INF);
+    const float near_ties[] = {-0x1.fffffep-2f, 0x1.7ffffep0f, 0x1.fffffep22f, 0x1.000002p23f};
+    expect_elements(rn_round_away(b, rn_constant(b, RN_F32, RN_SHAPE(4), near_ties)), 0, 1, 0x1p23,
+                    0x1p23 + 1);
     rn_value *far = VECTOR(RN_F32, -1000, 1, 1000);
     expect_about(rn_softplus(b, far), 0, 1.3132617, 1000);
     expect_about(rn_gelu(b, far, false), 0, 0.8413447, 1000);

@@ -3,6 +3,7 @@
 
 #include "graph/edit.h"
 #include "graph/fold.h"
+#include "ops/table.h"
 #include "passes/trial.h"
 
 #define INDICES(...)                                                          \
@@ -324,6 +325,46 @@ static void weights_are_lazy_and_the_same_for_any_input(void **state)
     assert_true(rn_hash_equal(first, latest_key));
 }
 
+/* ---- Tables ---- */
+
+static rn_value *byte_product(rn_builder *b, rn_value *x, rn_value *y)
+{
+    rn_value *product = rn_mul(b, rn_cast(b, x, RN_I32), rn_cast(b, y, RN_I32));
+    return rn_cast(b, rn_with_scalar(b, RN_EXPR_SHR, product, 7), RN_I8);
+}
+
+static rn_value *any_function(rn_builder *b, rn_value *x)
+{
+    return rn_look_up(b, random_bytes(b, RN_I8, RN_SHAPE(RN_BYTE_VALUES)), x);
+}
+
+/* The map that is left casts the indices. */
+static void a_gate_joins_its_table(rn_builder *b)
+{
+    rn_value *x = rn_input(b, RN_I8, RN_SHAPE(40, 50));
+    expect(b, byte_product(b, x, any_function(b, x)), "map gather");
+}
+
+static void tables_in_a_row_join(rn_builder *b)
+{
+    rn_value *x = rn_input(b, RN_U8, RN_SHAPE(40, 50)), *square = byte_product(b, x, x);
+    rn_value *y = any_function(b, any_function(b, square));
+    expect(b, byte_product(b, y, square), "map gather");
+}
+
+static void a_gate_of_other_bytes_stays(rn_builder *b)
+{
+    rn_value *x = rn_input(b, RN_I8, RN_SHAPE(40, 50)), *y = rn_input(b, RN_I8, RN_SHAPE(40, 50));
+    expect(b, byte_product(b, x, any_function(b, y)), "map gather map");
+}
+
+static void a_factor_for_each_channel_stays_out_of_a_table(rn_builder *b)
+{
+    rn_value *x = rn_input(b, RN_I8, RN_SHAPE(9, RN_BYTE_VALUES));
+    rn_value *factors = random_bytes(b, RN_I8, RN_SHAPE(RN_BYTE_VALUES));
+    expect(b, byte_product(b, factors, any_function(b, x)), "map gather map");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -364,6 +405,10 @@ int main(void)
         TRIAL(division_by_zero_stays_out_of_the_weights),
         TRIAL(extents_stay_out_of_the_weights),
         TRIAL(matmul_absorbs_transposes),
+        TRIAL(a_gate_joins_its_table),
+        TRIAL(tables_in_a_row_join),
+        TRIAL(a_gate_of_other_bytes_stays),
+        TRIAL(a_factor_for_each_channel_stays_out_of_a_table),
         cmocka_unit_test(weights_are_lazy_and_the_same_for_any_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
