@@ -4,9 +4,11 @@
 #include "gpu/ring.h"
 #include "gpu/variants/parts.h"
 #include "gpu/variants/portable.h"
+#include "gpu/view.h"
 #include "ops/concat.h"
 #include "ops/copy.h"
 #include "ops/gather.h"
+#include "ops/map.h"
 #include "ops/overwrite.h"
 #include "ops/pad.h"
 #include "ops/ring.h"
@@ -147,6 +149,17 @@ static rn_status plan_pad(rn_draft *draft, const rn_node *node)
     return launch_moves(&launch, rn_count(node->out[0]), wide);
 }
 
+/* The indices of a table are narrow integers, which a load widens anyway. */
+static rn_value *narrow_indices(rn_draft *draft, rn_value *indices)
+{
+    const rn_node *cast = rn_sole_producer(indices, &rn_op_map);
+    if (rn_map_operation(cast) != RN_EXPR_CAST || !rn_type_is_integer(cast->in[0]->type) ||
+        rn_type_bits(cast->in[0]->type) > 16)
+        return indices;
+    rn_draft_claim(draft, cast);
+    return cast->in[0];
+}
+
 static rn_status plan_gather(rn_draft *draft, const rn_node *node)
 {
     const rn_gather_attrs *attrs = node->attrs;
@@ -157,7 +170,7 @@ static rn_status plan_gather(rn_draft *draft, const rn_node *node)
     rn_launch launch;
     rn_launch_begin(&launch, draft, "gather", rn_kernel_gather);
     read_moved(&launch, node, "x", node->in[0]);
-    rn_launch_read(&launch, "indices", node->in[1]);
+    rn_launch_read(&launch, "indices", narrow_indices(draft, node->in[1]));
     write_moved(&launch, node);
     rn_launch_fault(&launch);
     rn_launch_int(&launch, "OUTER", rn_shape_product(x, attrs->batch_rank, attrs->axis), own);

@@ -38,7 +38,7 @@ static rn_value *in_units(rn_builder *b, const rn_tfl_node *n, int input, double
     rn_value *x = centered(b, n, input);
     double factor = rn_tfl_input_affine(b, n, input).scale / unit;
     if (factor == 0.5) /* as for the coarser term of every sum; there is nothing to round */
-        return rn_with_scalar(b, RN_EXPR_MUL, x, 1 << (bits - 1));
+        return rn_with_scalar(b, RN_EXPR_MUL, x, ldexp(factor, bits));
     return rn_tfl_rescale(b, rn_with_scalar(b, RN_EXPR_MUL, x, 1 << bits), factor);
 }
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
 from . import layers
 from .graph import case
@@ -118,6 +119,15 @@ def gather(g):
     axis = g.axis(x)
     picks = [g.pick(0, 1, 2, 2, 3, 3, 5, 5) for _ in range(g.integer(0, 2))]
     return g.Gather(x, indices(g, picks, x.shape[axis]), axis=axis)
+
+
+@case
+def look_up_table(g):
+    dtype = g.pick("int8", "uint8")
+    positions = g.Cast(
+        g.input(g.shape(empty=0), dtype), to=g.pick(TensorProto.INT32, TensorProto.INT64)
+    )
+    return g.Gather(g.weights([256], g.pick("int8", "float32")), positions)
 
 
 @case
