@@ -50,7 +50,8 @@ static void spread(rn_frame_queue *queue)
     rn_frame_run *memory = &queue->memory;
     int64_t size = queue->frame_bytes;
     rn_move_frames(queue, (rn_frame_run){memory->data, memory->length}, *memory, queue->count);
-    for (int64_t i = queue->outer - 1; i > 0 && memory->length < queue->room; i--)
+    bool must_move = queue->count * size > 0 && memory->length < queue->room;
+    for (int64_t i = queue->outer - 1; i > 0 && must_move; i--)
         memmove(memory->data + i * queue->room * size, memory->data + i * memory->length * size,
                 (size_t)(queue->count * size));
     *memory = (rn_frame_run){memory->data, queue->room};

@@ -90,7 +90,7 @@ static void exchange_frames(const rn_ring *ring, int64_t position, char *slots, 
 {
     rn_type type = saved_type(ring);
     int64_t parts = ring->is_turned ? ring->inner : 1, run = ring->is_turned ? 1 : ring->inner;
-    for (int64_t line = 0; line < ring->outer * parts; line++) {
+    for (int64_t line = 0; ring->history * run > 0 && line < ring->outer * parts; line++) {
         for (int64_t frame = 0; frame < ring->history; frame++) {
             int64_t slot = rn_floor_mod(position * ring->rate - ring->history + frame, ring->slots);
             void *own =
