@@ -201,7 +201,11 @@ def compile_ceiling() -> Callable[[], float]:
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("ceiling.c"), Path(folder, "ceiling.so")
         flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
-        subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
+        environment = dict(os.environ)
+        if "hide_avx512" in environment.pop("LD_PRELOAD", ""):  # which GCC does not survive
+            flags.append("-mno-avx512f")
+        command = [os.environ.get("CC", "cc"), *flags, str(source), "-o", str(library)]
+        subprocess.run(command, check=True, env=environment)
         loop = ctypes.CDLL(str(library)).multiply_add
     loop.restype = ctypes.c_double
     arguments = ctypes.c_long(1 << 21), ctypes.c_float(0.5), ctypes.byref(ctypes.c_float())
