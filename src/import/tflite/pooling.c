@@ -27,14 +27,23 @@ static rn_value *lower_max_pool(rn_builder *b, const rn_tfl_node *n)
     return finish(b, n, pool(b, n, n->in[0], RN_POOL_MAX));
 }
 
+/* A pool of ones rather than a table, so that a stream can follow it along time. */
+static rn_value *count_taps_along(rn_builder *b, rn_window window, const rn_value *x, int k)
+{
+    rn_shape line = RN_SHAPE(1, 1, 1, 1);
+    line.dims[k + 1] = rn_dim(x, k + 1);
+    window.axes[1 - k] = (rn_window_axis){.size = 1, .stride = 1, .dilation = 1};
+    return rn_from_shape(
+        rn_pooling(b, rn_fill(b, RN_U8, line, 1), &(rn_pool_attrs){RN_POOL_SUM, window}));
+}
+
 /* How many taps of each window fall on `x`. */
 static rn_value *count_taps(rn_builder *b, const rn_tfl_node *n, const rn_value *x)
 {
     rn_window window = rn_tfl_pool_window(b, n, &x->shape);
     if (window.axes[0].after == 0 && window.axes[1].after == 0)
         return rn_scalar_int(b, RN_I32, rn_window_taps(&window));
-    rn_value *ones = rn_fill(b, RN_U8, RN_SHAPE(1, rn_dim(x, 1), rn_dim(x, 2), 1), 1);
-    return rn_from_shape(pool(b, n, ones, RN_POOL_SUM));
+    return rn_mul(b, count_taps_along(b, window, x, 0), count_taps_along(b, window, x, 1));
 }
 
 static rn_value *lower_average_pool(rn_builder *b, const rn_tfl_node *n)
