@@ -4,7 +4,7 @@
 #include "cpu/gemm.h"
 #include "ops/conv.h"
 
-enum { MAX_TAPS = 1024 };
+enum { MAX_SOURCES = 1024 };
 
 typedef struct {
     int products, bias, out;
@@ -17,7 +17,7 @@ typedef struct {
 /* Lists pixel * groups * taps + tap for each input pixel and tap that reach an output pixel. With
  * the taps last, a pixel counts once for each column. */
 static int64_t list_sources(const rn_node *node, const deconv_state *s, const int64_t *output,
-                            int32_t sources[MAX_TAPS])
+                            int32_t sources[MAX_SOURCES])
 {
     const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
     int64_t count = 1, pixel_step = s->groups * s->taps * (s->taps_last ? s->columns : 1),
@@ -25,7 +25,7 @@ static int64_t list_sources(const rn_node *node, const deconv_state *s, const in
     sources[0] = 0;
     for (int k = window->rank - 1; k >= 0; k--) {
         const rn_window_axis *axis = &window->axes[k];
-        int64_t extent = rn_dim(node->in[0], k + 1), steps[MAX_TAPS], found = 0;
+        int64_t extent = rn_dim(node->in[0], k + 1), steps[MAX_SOURCES], found = 0;
         int64_t reach = output[k + 1] + axis->before;
         bool plain = axis->dilation == 1 && reach >= 0;
         for (int64_t t = reach % axis->stride, from = reach / axis->stride;
@@ -100,7 +100,7 @@ static void sum_pixels(const void *state, const rn_cpu_range *range)
         index[k] = rest % pixels.dims[k];
 
     for (int64_t pixel = range->first; pixel < range->end; pixel++, rn_next_index(&pixels, index)) {
-        int32_t sources[MAX_TAPS];
+        int32_t sources[MAX_SOURCES];
         int64_t count = list_sources(node, s, index, sources);
         void *out = (char *)rn_cpu_at(range, s->out) + pixel * channels * RN_WORD;
         if (s->integer)
@@ -140,6 +140,19 @@ static void add_products(rn_cpu_draft *d, const deconv_state *s, int64_t pixels)
     rn_cpu_add_gemm(d, &gemm);
 }
 
+/* How many input pixels may reach one output. A long window, as of an inverse STFT, has few. */
+static int64_t most_sources(const rn_node *node)
+{
+    const rn_window *window = &((const rn_conv_attrs *)node->attrs)->window;
+    int64_t count = 1;
+    for (int k = 0; k < window->rank; k++) {
+        const rn_window_axis *axis = &window->axes[k];
+        int64_t taps = axis->dilation == 1 ? rn_ceil_div(axis->size, axis->stride) : axis->size;
+        count *= rn_min_i64(taps, rn_dim(node->in[0], k + 1));
+    }
+    return count;
+}
+
 bool rn_cpu_deconv(rn_cpu_draft *d)
 {
     enum { CYCLES_PER_PIXEL = 50 };
@@ -156,12 +169,13 @@ bool rn_cpu_deconv(rn_cpu_draft *d)
                       .taps = rn_window_taps(&attrs->window),
                       .integer = !rn_type_is_float(node->in[0]->type)};
     double products = (double)pixels * (double)s.taps * (double)channels;
-    if (s.taps > MAX_TAPS || products > INT32_MAX)
+    const int64_t sources = most_sources(node);
+    if (sources > MAX_SOURCES || products > INT32_MAX)
         return false;
 
     rn_cpu_begin(d, "gemm and sum");
-    float *ones = rn_draft_alloc(d->draft, (size_t)s.taps * sizeof *ones);
-    for (int64_t t = 0; t < s.taps && ones; t++)
+    float *ones = rn_draft_alloc(d->draft, (size_t)sources * sizeof *ones);
+    for (int64_t t = 0; t < sources && ones; t++)
         ones[t] = 1;
     s.ones = ones;
     s.taps_last = !s.integer && s.columns < d->kernels->lanes;

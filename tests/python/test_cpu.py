@@ -197,12 +197,19 @@ def phased_deconv(g):
     rank = g.integer(1, 3)
     x = g.input([g.pick(1, 2), g.pick(5, 20), *g.integers(rank, 7, (300, 30, 9)[rank - 1])])
     strides = g.integers(rank, 1, 4)
-    sizes = [stride * g.integer(1, 3) for stride in strides]
+    sizes = [stride * g.integer(2, 3) for stride in strides]
     pads = [g.integer(0, size - 1) for size in sizes * 2]
     filters = g.pick(1, 3, 6)
     weights = g.factor([x.shape[1], filters, *sizes], "float32", x.shape[1] * 3**rank, constant=1)
     bias = [g.weights([filters])] if g.chance() else []
     return any_epilogue(g, g.ConvTranspose(x, weights, *bias, strides=strides, pads=pads))
+
+
+def overlap_add(g):
+    """An inverse STFT whose hop does not divide its window."""
+    x, size = g.input([1, 18, g.integer(3, 30)]), g.pick(2048, 4096)
+    weights = g.factor([18, g.pick(1, 2), size], "float32", 18 * 9, constant=1)
+    return g.ConvTranspose(x, weights, strides=[441], pads=[g.pick(0, size // 2), 0])
 
 
 def separate_axes(g):
@@ -242,7 +249,8 @@ def volume_pool(g):
 
 KERNELS = {
     long_top_k: "select and merge",
-    phased_deconv: ("window gemm", "gemm", "winograd"),
+    phased_deconv: ("window gemm", "winograd"),
+    overlap_add: "gemm and sum",
     separate_axes: "fold columns",
     short_rows: ("fold columns", "columns"),
     many_spectra: "butterflies",
@@ -313,7 +321,7 @@ def test_large_case(name, seed, isa, use_kernels):
     expect_close(graph, results, compare.oracle(graph)(inputs))
     kernels = [step["kernel"] for step in alone.plan()["steps"]]
     assert any(kernel.startswith(KERNELS[LARGE_CASES[name]]) for kernel in kernels), kernels
-    assert not {"reference", "gemm and sum"} & set(kernels)
+    assert "reference" not in kernels
 
     for threads in (2, 5):
         for output, shared in open_session(graph, threads=threads).run(inputs).items():
