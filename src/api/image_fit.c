@@ -104,7 +104,7 @@ static rn_channel_values all_channels(double value)
 
 static void scale_by_default(const rn_port *port, rn_image_fit *fit)
 {
-    bool is_byte = port->type == RN_U8 || port->type == RN_I8;
+    bool is_byte = rn_type_is_byte(port->type);
     fit->origin = "the default";
     fit->quantise = !is_byte && (rn_type_is_float(port->type) || port->quantization->count > 0);
     if (!fit->quantise) {

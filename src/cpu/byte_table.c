@@ -32,14 +32,10 @@ static void look_up_pieces(const void *state, const rn_cpu_range *range)
                             source ? gathered : s->table);
 }
 
-static bool is_byte(const rn_value *value)
-{
-    return value->type == RN_I8 || value->type == RN_U8;
-}
-
 static bool maps_bytes(const rn_node *map)
 {
-    return map && map->in_count == 1 && is_byte(map->in[0]) && rn_count(map->in[0]) >= MIN_ELEMENTS;
+    return map && map->in_count == 1 && rn_type_is_byte(map->in[0]->type) &&
+           rn_count(map->in[0]) >= MIN_ELEMENTS;
 }
 
 /* Works out a map to integers for every byte. False unless each result is in [low, high]. */
@@ -75,7 +71,7 @@ bool rn_cpu_byte_table(rn_cpu_draft *d)
     const rn_node *node = d->node;
     const bool gathers = node->op == &rn_op_gather;
     const rn_node *map = gathers ? rn_made_by(node->in[1], &rn_op_map) : node;
-    if (!maps_bytes(map) || !is_byte(node->out[0]) ||
+    if (!maps_bytes(map) || !rn_type_is_byte(node->out[0]->type) ||
         (gathers && (node->in[0]->shape.rank != 1 || node->in[0]->type != node->out[0]->type ||
                      node->in[1]->constant || !rn_used_once(node->in[1]))))
         return false;

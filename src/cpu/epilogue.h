@@ -13,10 +13,11 @@ typedef struct {
 } rn_cpu_result;
 
 rn_cpu_result rn_cpu_declare_result(rn_cpu_draft *d);
-
-/* The same for an operator that has no epilogue, and writes the output's own type. */
-rn_cpu_result rn_cpu_declare_output(rn_cpu_draft *d);
 void rn_cpu_finish_result(rn_cpu_draft *d, rn_cpu_result result);
+
+/* As rn_cpu_declare_result, for an operator that has no epilogue and writes the output's own type.
+ */
+rn_cpu_result rn_cpu_declare_output(rn_cpu_draft *d);
 
 /* One word for each column, or one for all. */
 typedef struct {

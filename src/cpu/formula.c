@@ -154,7 +154,7 @@ static uint8_t add_input(compiler *c, int t)
                                : c->result;
     input->widen = rn_cpu_widener(c->d->kernels, type);
     input->size = (int64_t)rn_type_size(type);
-    c->loads[t] = type == RN_I8 || type == RN_U8 ? input : NULL;
+    c->loads[t] = rn_type_is_byte(type) ? input : NULL;
     rn_broadcast_strides(&(value ? value : node->out[0])->shape, &node->out[0]->shape,
                          c->strides[index]);
     return input->target = new_register(c);

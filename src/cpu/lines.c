@@ -41,9 +41,13 @@ static bool find_lines(const rn_shape *shape, rn_axes axes, lines_state *s)
     return true;
 }
 
-/* Takes neighbouring strips from `item` on, and returns how many. */
-static int64_t take_strips(const lines_state *s, int64_t item, int64_t end, rn_cpu_block *block)
+/* Takes neighbouring items from `item` on, and returns how many. `columns` counts their lines. */
+static int64_t take_lines(const lines_state *s, int64_t item, int64_t end, rn_cpu_block *block)
 {
+    if (s->inner == 1) {
+        *block = (rn_cpu_block){.row = item, .columns = end - item};
+        return block->columns;
+    }
     int64_t count = rn_min_i64(end - item, s->strips - item % s->strips);
     block->row = item / s->strips;
     block->column = item % s->strips * s->strip;
@@ -57,8 +61,8 @@ static void normalize_lines(const void *state, const rn_cpu_range *range)
     rn_lines_job job = s->job;
     job.length = s->length, job.pitch = s->inner, job.group = s->group;
     for (int64_t item = range->first; item < range->end;) {
-        rn_cpu_block block = {.row = item, .columns = range->end - item};
-        item += s->inner == 1 ? block.columns : take_strips(s, item, range->end, &block);
+        rn_cpu_block block;
+        item += take_lines(s, item, range->end, &block);
         int64_t offset = block.row * s->length * s->inner + block.column;
         job.in = (const float *)rn_cpu_at(range, s->in) + offset;
         job.out = (float *)rn_cpu_at(range, s->out) + offset;
@@ -84,7 +88,7 @@ static void fold_columns(const void *state, const rn_cpu_range *range)
     const lines_state *s = state;
     for (int64_t item = range->first; item < range->end;) {
         rn_cpu_block block;
-        item += take_strips(s, item, range->end, &block);
+        item += take_lines(s, item, range->end, &block);
         range->kernels->fold_columns[s->integer][s->fold](&(rn_fold_job){
             .out = (float *)rn_cpu_at(range, s->out) + block.row * s->inner + block.column,
             .in = (const float *)rn_cpu_at(range, s->in) + block.row * s->length * s->inner +
@@ -106,8 +110,8 @@ static void find_extremes(const void *state, const rn_cpu_range *range)
                            .largest = s->largest,
                            .last_wins = s->last_wins};
     for (int64_t item = range->first; item < range->end;) {
-        rn_cpu_block block = {.row = item, .columns = range->end - item};
-        item += s->inner == 1 ? block.columns : take_strips(s, item, range->end, &block);
+        rn_cpu_block block;
+        item += take_lines(s, item, range->end, &block);
         job.in = (const int32_t *)rn_cpu_at(range, s->in) + block.row * s->length * s->inner +
                  block.column;
         job.out = (int32_t *)rn_cpu_at(range, s->out) + block.row * s->inner + block.column;

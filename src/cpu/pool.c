@@ -146,7 +146,7 @@ static bool stays_in_bytes(const rn_node *node)
 {
     const rn_value *x = node->in[0];
     return ((const rn_pool_attrs *)node->attrs)->kind == RN_POOL_MAX && node->expr.count == 0 &&
-           (x->type == RN_I8 || x->type == RN_U8) && rn_dim(x, -1) >= BYTE_LANES;
+           rn_type_is_byte(x->type) && rn_dim(x, -1) >= BYTE_LANES;
 }
 
 /* Plans the pass over `count` axes from `first` on. Later axes are still as long as the input's,

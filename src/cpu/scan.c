@@ -182,37 +182,20 @@ bool rn_cpu_sort(rn_cpu_draft *d)
 
 /* ---- Running sums ---- */
 
-static void sum_floats(float *out, const float *in, int64_t count, int64_t step, bool exclusive)
-{
-    double total = 0;
-    for (int64_t i = 0; i < count; i++) {
-        double before = total;
-        total += in[i * step];
-        out[i * step] = (float)(exclusive ? before : total);
+#define DEFINE_RUNNING_SUM(name, element, sum)                                               \
+    static void name(void *out, const void *in, int64_t count, int64_t step, bool exclusive) \
+    {                                                                                        \
+        sum total = 0;                                                                       \
+        for (int64_t i = 0; i < count; i++) {                                                \
+            sum before = total;                                                              \
+            total += ((const element *)in)[i * step];                                        \
+            ((element *)out)[i * step] = (element)(exclusive ? before : total);              \
+        }                                                                                    \
     }
-}
 
-static void sum_integers(uint32_t *out, const uint32_t *in, int64_t count, int64_t step,
-                         bool exclusive)
-{
-    uint32_t total = 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t before = total;
-        total += in[i * step];
-        out[i * step] = exclusive ? before : total;
-    }
-}
-
-static void sum_longs(uint64_t *out, const uint64_t *in, int64_t count, int64_t step,
-                      bool exclusive)
-{
-    uint64_t total = 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t before = total;
-        total += in[i * step];
-        out[i * step] = exclusive ? before : total;
-    }
-}
+DEFINE_RUNNING_SUM(sum_floats, float, double)
+DEFINE_RUNNING_SUM(sum_integers, uint32_t, uint32_t)
+DEFINE_RUNNING_SUM(sum_longs, uint64_t, uint64_t)
 
 static void sum_lines(const void *state, const rn_cpu_range *range)
 {

@@ -14,20 +14,25 @@ static const rn_type_names type_names[RN_TYPE_COUNT] = {
     [RN_U2] = {"u8", "i32"},
 };
 
+static bool has_kernels(const rn_gpu_caps *caps, rn_type type)
+{
+    return type_names[type].storage && (rn_type_size(type) != 8 || caps->int64);
+}
+
 rn_status rn_check_kernel_type(const rn_gpu_caps *caps, rn_type type)
 {
+    if (has_kernels(caps, type))
+        return RN_OK;
     if (!type_names[type].storage)
         return rn_fail(RN_ERR_UNSUPPORTED, "GPU kernels do not compute in %s", rn_type_name(type));
-    if (rn_type_size(type) == 8 && !caps->int64)
-        return rn_fail(RN_ERR_UNSUPPORTED, "the device has no 64-bit integers");
-    return RN_OK;
+    return rn_fail(RN_ERR_UNSUPPORTED, "the device has no 64-bit integers");
 }
 
 rn_type_set rn_types_without_kernels(const rn_gpu_caps *caps)
 {
     rn_type_set types = 0;
     for (rn_type type = RN_F32; type < RN_TYPE_COUNT; type++)
-        if (!type_names[type].storage || (rn_type_size(type) == 8 && !caps->int64))
+        if (!has_kernels(caps, type))
             types |= rn_only_type(type);
     return types;
 }

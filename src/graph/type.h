@@ -18,6 +18,11 @@ bool rn_type_is_float(rn_type type);   /* of any width; not complex */
 bool rn_type_is_integer(rn_type type); /* of any width; not bool */
 bool rn_type_is_signed(rn_type type);  /* a signed integer */
 
+static inline bool rn_type_is_byte(rn_type type)
+{
+    return type == RN_I8 || type == RN_U8;
+}
+
 /* Whether it is a float, an integer or bool. */
 bool rn_type_is_real(rn_type type);
 

@@ -34,11 +34,6 @@ typedef struct {
     double scale, zero;
 } affine;
 
-static bool is_8_bit(rn_type type)
-{
-    return type == RN_I8 || type == RN_U8;
-}
-
 /* Whether the node has one known, positive float32 scale and one zero point. */
 static bool is_per_tensor(rn_builder *b, const rn_node *node, affine *parameters)
 {
@@ -60,7 +55,7 @@ static const rn_node *dequantize_of(const rn_value *value)
 {
     const rn_node *node = rn_made_by(value, &rn_op_dequantize);
     rn_type type = node ? node->in[DATA]->type : RN_TYPE_UNKNOWN;
-    return is_8_bit(type) || type == RN_I16 || type == RN_U16 ? node : NULL;
+    return rn_type_is_byte(type) || type == RN_I16 || type == RN_U16 ? node : NULL;
 }
 
 static rn_value *as_scalar(rn_builder *b, rn_value *x)
@@ -214,7 +209,7 @@ static bool is_integer_operand(rn_builder *b, const rn_value *value, int32_t *ze
 {
     const rn_node *node = dequantize_of(value);
     double number;
-    if (!node || !is_8_bit(node->in[DATA]->type) || value->type != RN_F32 ||
+    if (!node || !rn_type_is_byte(node->in[DATA]->type) || value->type != RN_F32 ||
         !rn_is_uniform(b, node->in[ZERO], &number))
         return false;
     *zero = (int32_t)number;
@@ -367,7 +362,7 @@ static rn_value *requantize(rn_builder *b, const rn_node *quantize)
 {
     rn_type type = quantize->out[0]->type;
     affine parameters;
-    if (!is_8_bit(type) || !is_per_tensor(b, quantize, &parameters))
+    if (!rn_type_is_byte(type) || !is_per_tensor(b, quantize, &parameters))
         return NULL;
     double low = (double)rn_type_min(type), high = (double)rn_type_max(type);
     const rn_node *sum =

@@ -15,11 +15,6 @@ typedef struct {
     bool looks_up;   /* on the way */
 } source;
 
-static bool is_byte(const rn_value *value)
-{
-    return value->type == RN_I8 || value->type == RN_U8;
-}
-
 /* The bytes with which rn_look_up made `value`, or NULL. */
 static rn_value *looked_up_by(const rn_value *value)
 {
@@ -28,7 +23,7 @@ static rn_value *looked_up_by(const rn_value *value)
         rn_count(gather->in[0]) != RN_BYTE_VALUES)
         return NULL;
     const rn_node *cast = rn_computed_by(gather->in[1], RN_EXPR_CAST);
-    return cast && is_byte(cast->in[0]) ? cast->in[0] : NULL;
+    return cast && rn_type_is_byte(cast->in[0]->type) ? cast->in[0] : NULL;
 }
 
 static source source_of(rn_value *value, int *visits);
@@ -58,7 +53,7 @@ static source source_of(rn_value *value, int *visits)
         found = (source){source_of(index, visits).bytes, true};
     else if (map)
         found = source_of_map(map, visits);
-    return found.bytes || !is_byte(value) ? found : (source){value};
+    return found.bytes || !rn_type_is_byte(value->type) ? found : (source){value};
 }
 
 /* What `value` is for each of the numbers that `bytes` can hold. */
@@ -81,7 +76,7 @@ static rn_value *extend_table(rn_builder *b, const rn_node *map)
 {
     rn_value *y = map->out[0];
     int visits = 0;
-    source from = is_byte(y) ? source_of_map(map, &visits) : (source){0};
+    source from = rn_type_is_byte(y->type) ? source_of_map(map, &visits) : (source){0};
     if (!from.looks_up || visits > MAX_VISITS)
         return NULL;
     return rn_reshape(b, rn_look_up(b, tabulate(b, y, from.bytes), from.bytes), y->shape);

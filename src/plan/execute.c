@@ -170,8 +170,7 @@ static rn_status run_segment(rn_plan *plan, const rn_segment *segment)
 
 rn_status rn_plan_run(rn_plan *plan, const rn_span *inputs, const rn_span *outputs)
 {
-    if (plan->engine->settings.cancellation.is_wanted) /* it may have no steps, or only replay */
-        RN_TRY(rn_engine_poll(plan->engine, RN_LEAST_WORK));
+    RN_TRY(rn_engine_poll(plan->engine, RN_LEAST_WORK)); /* it may have no steps, or only replay */
     for (int site = 0; site < RN_SITE_COUNT; site++)
         RN_TRY(reserve_arena(plan, site));
 

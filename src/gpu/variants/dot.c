@@ -20,7 +20,7 @@ static int32_t shift_of(rn_type type)
 
 static bool holds_bytes(const rn_value *value, int32_t zero)
 {
-    return (value->type == RN_I8 || value->type == RN_U8) && zero >= rn_type_min(value->type) &&
+    return rn_type_is_byte(value->type) && zero >= rn_type_min(value->type) &&
            zero <= rn_type_max(value->type);
 }
 
