@@ -259,7 +259,7 @@ static const option table[] = {
     {{"signature", RN_OPTION_VALUE, "NAME", "the entry point of a TFLite model that has several"},
      parse_text,
      offsetof(rn_options, signature)},
-    {{"limits", RN_OPTION_LIST, "memory|nesting|nodes|trips|unpacked=N[K|M|G]",
+    {{"limits", RN_OPTION_LIST, "memory|nesting|nodes|trips|unpacked|work=N[K|M|G]",
       "change a limit on what a model may ask for; it is fixed at loading"},
      parse_limit,
      offsetof(rn_options, limits)},

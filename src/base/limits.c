@@ -9,7 +9,7 @@
 #define LARGEST ((int64_t)1 << 56)
 
 static const struct {
-    char name[9], unit[7];
+    char name[9], unit[11];
     int64_t usual;
 } table[RN_LIMIT_COUNT] = {
     [RN_LIMIT_MEMORY] = {"memory", "bytes", (int64_t)16 << 30},
@@ -17,6 +17,7 @@ static const struct {
     [RN_LIMIT_NODES] = {"nodes", "nodes", 250000},
     [RN_LIMIT_TRIPS] = {"trips", "trips", 1000000},
     [RN_LIMIT_UNPACKED] = {"unpacked", "bytes", (int64_t)48 << 20},
+    [RN_LIMIT_WORK] = {"work", "operations", LARGEST},
 };
 
 /* 0 if `text` is no positive amount. */

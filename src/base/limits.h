@@ -11,6 +11,7 @@ typedef enum {
     RN_LIMIT_NODES,    /* in a model, with its functions expanded and its loops unrolled */
     RN_LIMIT_TRIPS,    /* of all the loops in one run */
     RN_LIMIT_UNPACKED, /* bytes that loading takes, as for archives and sparse weights */
+    RN_LIMIT_WORK,     /* arithmetic operations of one node, which cannot be cancelled */
     RN_LIMIT_COUNT
 } rn_limit;
 

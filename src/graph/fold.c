@@ -171,9 +171,11 @@ static rn_status check_size(const evaluation *e)
     double bytes = 0;
     for (const item *each = e->first; each; each = each->next) {
         const rn_node *node = each->value->producer;
-        if (!each->value->data && !node->op->is_view)
-            bytes += (double)rn_byte_size(each->value) +
-                     (node->op->scratch_bytes ? (double)node->op->scratch_bytes(node) : 0);
+        if (each->value->data || node->op->is_view)
+            continue;
+        RN_TRY(rn_node_check_work(e->limits, node));
+        bytes += (double)rn_byte_size(each->value) +
+                 (node->op->scratch_bytes ? (double)node->op->scratch_bytes(node) : 0);
     }
     return rn_limit_check_derived(e->limits, RN_LIMIT_MEMORY, bytes, "computing a constant takes");
 }

@@ -1,6 +1,8 @@
 /* graph.c: facts about nodes, and the text form of a graph. */
 #include "graph/graph.h"
 
+#include "base/limits.h"
+
 void rn_graph_free(rn_graph *graph)
 {
     rn_arena_free(&graph->arena);
@@ -39,6 +41,15 @@ bool rn_node_has_work(const rn_node *node)
 double rn_node_flops(const rn_node *node)
 {
     return node->op->flops ? node->op->flops(node) : (double)rn_count(node->out[0]);
+}
+
+rn_status rn_node_check_work(const rn_limits *limits, const rn_node *node)
+{
+    double work = (node->op->reference_work ? node->op->reference_work : rn_node_flops)(node);
+    if (rn_limit_check(limits, RN_LIMIT_WORK, work, "it takes") == RN_OK)
+        return RN_OK;
+    return rn_fail_within(RN_ERR_UNSUPPORTED, "%s '%s'", node->op->name,
+                          node->name ? node->name : "");
 }
 
 void rn_node_describe(const rn_node *node, rn_text *text)

@@ -71,8 +71,9 @@ typedef struct {
      * when all outputs are empty. */
     rn_status (*reference)(const rn_node *node, const rn_call *call);
 
-    size_t (*scratch_bytes)(const rn_node *node); /* that `reference` needs; NULL for none */
-    double (*flops)(const rn_node *node);         /* NULL for one an output element */
+    size_t (*scratch_bytes)(const rn_node *node);  /* that `reference` needs; NULL for none */
+    double (*flops)(const rn_node *node);          /* NULL for one an output element */
+    double (*reference_work)(const rn_node *node); /* where `reference` does more; else NULL */
 
     /* For an operator that updates state: the input whose very bytes `output` may be, or -1. Its
      * kernels must be right whether the two are the same or apart. NULL for none. */
@@ -157,6 +158,9 @@ void rn_node_mark_constants(rn_node *node);
 bool rn_node_has_work(const rn_node *node);
 
 double rn_node_flops(const rn_node *node);
+
+/* Fails, naming the node, if it is over the limit on work. */
+rn_status rn_node_check_work(const struct rn_limits *limits, const rn_node *node);
 
 /* Prints the operator, its attributes and its expression. */
 void rn_node_describe(const rn_node *node, rn_text *text);

@@ -138,6 +138,15 @@ static double flops(const rn_node *node)
            (double)rn_count(node->in[1]);
 }
 
+/* The reference kernel tries every tap at every output pixel. */
+static double deconv_work(const rn_node *node)
+{
+    const rn_shape *shape = &node->out[0]->shape;
+    double tries = (double)rn_shape_product(shape, 0, shape->rank - 1) *
+                   (double)rn_window_taps(&((const rn_conv_attrs *)node->attrs)->window);
+    return flops(node) + tries;
+}
+
 const rn_op rn_op_conv = {
     .name = "conv",
     .attrs_size = sizeof(rn_conv_attrs),
@@ -157,6 +166,7 @@ const rn_op rn_op_deconv = {
     .describe = describe,
     .reference = reference,
     .scratch_bytes = scratch_bytes,
+    .reference_work = deconv_work,
     .flops = flops,
 };
 

@@ -74,6 +74,8 @@ static rn_status check_sizes(const rn_graph *graph)
                 is_kept |= !value->users[k]->out[0]->constant;
             constants += value->constant && is_kept ? bytes : 0;
         }
+        if (!node->out[0]->constant)
+            RN_TRY(rn_node_check_work(limits, node));
     }
     return rn_limit_check_derived(limits, RN_LIMIT_MEMORY, constants, "the model's constants take");
 }

@@ -13,7 +13,8 @@ enum { MOST_INPUT_BYTES = 1 << 18, FREE_EXTENT = 3, PUSHED_FRAMES = 5 };
 #define SECONDS_FOR_A_FILE 0.5
 
 /* Tight, so that the fuzzer's time goes to many files. */
-static const char *const limits[] = {"memory=2M", "nodes=2000", "trips=100", "unpacked=2M"};
+static const char *const limits[] = {"memory=2M", "nodes=2000", "trips=100", "unpacked=2M",
+                                     "work=16M"};
 
 static void must(rn_status status)
 {

@@ -64,6 +64,19 @@ def test_memory_bounds_the_queues_of_a_stream():
         stream.flush()
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_work_bounds_one_node_whether_it_runs_or_is_folded(is_constant):
+    nodes = [
+        make_node("Expand", ["one" if is_constant else "x", "n"], ["square"]),
+        make_node("MatMul", ["square", "square"], ["product"]),
+        make_node("Mul", ["product", "x"], ["y"]),
+    ]
+    content = greedy_models.onnx_model(nodes, n=[64, 64], one=ONE)
+    assert (run(content, work="512K") == 64).all()
+    with pytest.raises(runnel.Error, match=r"matmul.*more than 523264 operations.*work=N"):
+        run(content, work="511K")
+
+
 def test_trips_are_counted_anew_in_each_run():
     loop = greedy_models.onnx_loop("x", "y", make_node("Neg", ["a"], ["b"]), "trips")
     content = greedy_models.onnx_model([loop], trips=101)
