@@ -27,7 +27,8 @@ def runnel_step(name: str, x: Tensor, y: Tensor, device: str) -> Step:
     options = {"pulse": model.pulse, "lanes": len(x), "precision": "f16", "strict": True}
     stream = runnel.Stream(path, {"x": model.axis}, device, **options)
     rows = [t[:, None] if t.is_cuda else t[:, None].numpy() for t in (x, y)]
-    return lambda: stream.push_many(lanes, {"x": rows[0]}, {"y": rows[1]})
+    stream.bind(lanes, {"x": rows[0]}, {"y": rows[1]})
+    return stream.step_bound
 
 
 def peer_step(name: str, x: Tensor, y: Tensor) -> Step:

@@ -8,6 +8,10 @@ typedef struct {
     model_object *model;
     device_object *device;
     size_t input_count, output_count;
+
+    /* What bind() pinned. */
+    Py_buffer bound_lanes;
+    held_tensor *bound_inputs, *bound_outputs;
 } stream_object;
 
 #define MAX_RANK 16
@@ -22,8 +26,9 @@ static void release_all(held_tensor *held, size_t count)
 }
 
 /* A value that is not given keeps a struct_size of 0. */
-static held_tensor *hold_all(const stream_object *self, PyObject *list, bool are_inputs)
+static held_tensor *hold_all(const stream_object *self, PyObject *list, tensor_use use)
 {
+    bool are_inputs = use != USE_PINNED_OUTPUT;
     size_t count = are_inputs ? self->input_count : self->output_count;
     held_tensor *held = PyMem_Calloc(count + 1, sizeof *held);
     bool ok = held || PyErr_NoMemory();
@@ -31,9 +36,7 @@ static held_tensor *hold_all(const stream_object *self, PyObject *list, bool are
         PyObject *value = PyList_GetItem(list, (Py_ssize_t)i);
         const rn_port *port =
             (are_inputs ? rn_model_input : rn_model_output)(self->model->handle, i);
-        ok = value && (value == Py_None ||
-                       hold_tensor(value, port, are_inputs ? USE_ONCE : USE_PINNED_OUTPUT,
-                                   self->device, &held[i]));
+        ok = value && (value == Py_None || hold_tensor(value, port, use, self->device, &held[i]));
     }
     if (ok)
         return held;
@@ -76,7 +79,7 @@ static PyObject *stream_feed(PyObject *object, PyObject *arguments)
     PyObject *list;
     if (!PyArg_ParseTuple(arguments, "nO!", &lane, &PyList_Type, &list))
         return NULL;
-    held_tensor *held = hold_all(self, list, true);
+    held_tensor *held = hold_all(self, list, USE_ONCE);
     bool ok = held != NULL;
     for (size_t i = 0; ok && i < self->input_count; i++)
         ok = prepare_push(self, (size_t)lane, i, held[i].tensor);
@@ -157,11 +160,12 @@ static bool has_empty_queues(stream_object *self, const size_t *lanes, size_t co
     return true;
 }
 
+/* `junk` may be NULL. */
 static bool run_step(stream_object *self, const Py_buffer *lanes, const held_tensor *inputs,
                      const held_tensor *outputs, const Py_buffer *junk)
 {
     size_t count = (size_t)lanes->len / sizeof(size_t);
-    if ((size_t)junk->len != count * self->output_count * sizeof(int64_t))
+    if (junk && (size_t)junk->len != count * self->output_count * sizeof(int64_t))
         return fail(RN_ERR_ARGUMENT, "the counts of junk frames do not fit");
     rn_tensor *tensors = PyMem_Calloc(self->input_count + self->output_count, sizeof *tensors);
     if (!tensors)
@@ -173,7 +177,7 @@ static bool run_step(stream_object *self, const Py_buffer *lanes, const held_ten
     }
     PyThreadState *thread = PyEval_SaveThread();
     rn_status status = rn_stream_step(self->handle, lanes->buf, count, tensors,
-                                      tensors + self->input_count, junk->buf);
+                                      tensors + self->input_count, junk ? junk->buf : NULL);
     PyEval_RestoreThread(thread);
     PyMem_Free(tensors);
     return check(status);
@@ -188,8 +192,8 @@ static PyObject *stream_step(PyObject *object, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "y*O!O!w*", &lanes, &PyList_Type, &in, &PyList_Type, &out,
                           &junk))
         return NULL;
-    held_tensor *inputs = hold_all(self, in, true),
-                *outputs = inputs ? hold_all(self, out, false) : NULL;
+    held_tensor *inputs = hold_all(self, in, USE_ONCE),
+                *outputs = inputs ? hold_all(self, out, USE_PINNED_OUTPUT) : NULL;
     if (outputs && !has_empty_queues(self, lanes.buf, (size_t)lanes.len / sizeof(size_t)))
         result = Py_NewRef(Py_False);
     else if (outputs && run_step(self, &lanes, inputs, outputs, &junk))
@@ -199,6 +203,37 @@ static PyObject *stream_step(PyObject *object, PyObject *arguments)
     PyBuffer_Release(&lanes);
     PyBuffer_Release(&junk);
     return result;
+}
+
+static void unbind(stream_object *self)
+{
+    release_all(self->bound_inputs, self->input_count);
+    release_all(self->bound_outputs, self->output_count);
+    self->bound_inputs = self->bound_outputs = NULL;
+    PyBuffer_Release(&self->bound_lanes);
+}
+
+static PyObject *stream_bind(PyObject *object, PyObject *arguments)
+{
+    stream_object *self = (stream_object *)object;
+    PyObject *in, *out;
+    unbind(self);
+    if (PyArg_ParseTuple(arguments, "y*O!O!", &self->bound_lanes, &PyList_Type, &in, &PyList_Type,
+                         &out))
+        self->bound_inputs = hold_all(self, in, USE_PINNED_INPUT);
+    if (self->bound_inputs)
+        self->bound_outputs = hold_all(self, out, USE_PINNED_OUTPUT);
+    return self->bound_outputs ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *stream_step_bound(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    stream_object *self = (stream_object *)object;
+    bool ok =
+        self->bound_outputs
+            ? run_step(self, &self->bound_lanes, self->bound_inputs, self->bound_outputs, NULL)
+            : fail(RN_ERR_ARGUMENT, "no tensors are bound; call bind() first");
+    return ok ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *stream_new_output(PyObject *object, PyObject *arguments)
@@ -319,6 +354,7 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *arguments, PyObject *P
 static void stream_dealloc(stream_object *self)
 {
     rn_stream_free(self->handle);
+    unbind(self);
     Py_DECREF((PyObject *)self->model);
     Py_DECREF((PyObject *)self->device);
     free_instance((PyObject *)self);
@@ -330,6 +366,8 @@ static PyMethodDef methods[] = {
     {"flush", stream_flush, METH_O, NULL},
     {"reset", stream_reset, METH_O, NULL},
     {"step", stream_step, METH_VARARGS, NULL},
+    {"bind", stream_bind, METH_VARARGS, NULL},
+    {"step_bound", stream_step_bound, METH_NOARGS, NULL},
     {"new_output", stream_new_output, METH_VARARGS, NULL},
     {"save", stream_save, METH_O, NULL},
     {"restore", stream_restore, METH_VARARGS, NULL},

@@ -48,6 +48,13 @@ def _is_on_cuda(value: Any) -> bool:
     return value.__dlpack_device__()[0] in _cuda.DLPACK_KINDS
 
 
+def _lane_numbers(lanes: Sequence[int] | NDArray[Any], caller: str) -> NDArray[Any]:
+    numbers = np.asarray(lanes)
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or not numbers.size:
+        raise Error(f"{caller} takes a list of lane numbers")
+    return numbers
+
+
 def _stacked(rows: list[NDArray[Any]]) -> Any:
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
 
@@ -105,9 +112,7 @@ class Stream:
         list. One pulse for lanes with nothing queued may be CUDA tensors, and gives DeviceTensors
         once the lanes are past their latency. A stream without latency can write it to `outputs`.
         """
-        numbers = np.asarray(lanes)
-        if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or not numbers.size:
-            raise Error("push_many takes a list of lane numbers")
+        numbers = _lane_numbers(lanes, "push_many")
         if outputs is not None and (self.latency or not set(outputs) <= set(self._output_names)):
             raise Error("'outputs' must name outputs of the model, in a stream without latency")
         values = self._in_order(inputs)
@@ -123,6 +128,36 @@ class Stream:
                 )
             results = self._push_rows(numbers, values) if stepped is None else stepped
         return dict(zip(self._output_names, results, strict=True))
+
+    def bind(
+        self,
+        lanes: Sequence[int] | NDArray[Any],
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+    ) -> None:
+        """Pins host or CUDA tensors for step_bound(), until the next bind().
+
+        Each holds one pulse, stacked as for push_many(). Inputs without time are pushed, not bound.
+        """
+        numbers, values = _lane_numbers(lanes, "bind"), self._in_order(inputs)
+        if self.latency or set(outputs) != set(self._output_names):
+            raise Error(
+                "'outputs' must name every output of the model, in a stream without latency"
+            )
+        for port, value in zip(self.inputs, values, strict=True):
+            if (port.axis is None) != (value is None):
+                raise Error(f"bind takes exactly the inputs that have time; check '{port.name}'")
+        with self._lock:
+            results = [outputs[name] for name in self._output_names]
+            self._native.bind(numbers.astype(np.uintp), values, results)
+
+    def step_bound(self) -> None:
+        """One step of the bound lanes, which have nothing queued, from and to the bound tensors.
+
+        Work that the caller has queued on a bound CUDA tensor must have ended.
+        """
+        with self._lock:
+            self._native.step_bound()
 
     def flush(self, lane: int = 0) -> dict[str, NDArray[Any]]:
         """Ends the lane's sequence and returns the rest of it. The lane then needs a reset."""

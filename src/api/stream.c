@@ -173,7 +173,8 @@ static rn_status describe(rn_stream *stream)
     int inputs = stream->lanes.input_count, count = inputs + stream->lanes.output_count;
     stream->ports = RN_ARENA_NEW(&stream->arena, rn_stream_port, (size_t)count);
     stream->is_chosen = RN_ARENA_NEW(&stream->arena, uint8_t, (size_t)stream->lanes.count);
-    if (!stream->ports || !stream->is_chosen)
+    stream->is_lent = RN_ARENA_NEW(&stream->arena, bool, (size_t)count);
+    if (!stream->ports || !stream->is_chosen || !stream->is_lent)
         return RN_ERR_MEMORY;
     stream->info =
         (rn_stream_info){(size_t)stream->lanes.count, rn_terminal_frames(pacer),

@@ -19,6 +19,7 @@ struct rn_stream {
     rn_plan_info report;
     const rn_step_info **report_steps;
     uint8_t *is_chosen; /* by lane, while a step's lanes are checked */
+    bool *is_lent;      /* by port: the step under way works on the caller's own tensor */
 };
 
 #endif

@@ -171,10 +171,70 @@ static rn_status choose_lanes(rn_stream *stream, const size_t *chosen, size_t co
     return RN_OK;
 }
 
-/* Copies a stacked tensor into the step or out of it, as many rows at a time as lie together. */
-static rn_status move_rows(rn_stream *stream, int index, bool is_input, const rn_tensor *tensor,
-                           int count)
+/* The caller's side of a step. Ports are numbered as in rn_stream: inputs, then outputs. */
+typedef struct {
+    rn_stream *stream;
+    int count;
+    const rn_tensor *inputs, *outputs;
+} exchange;
+
+static const rn_tensor *tensor_of(const exchange *e, int port)
 {
+    int inputs = e->stream->lanes.input_count;
+    return port < inputs ? rn_tensor_at(e->inputs, (size_t)port)
+                         : rn_tensor_at(e->outputs, (size_t)(port - inputs));
+}
+
+static rn_span span_of(const rn_tensor *tensor)
+{
+    return (rn_span){tensor->handle, tensor->offset};
+}
+
+static size_t row_bytes(const exchange *e, int port)
+{
+    const rn_stream_port *form = &e->stream->ports[port];
+    size_t bytes = rn_type_size(form->type);
+    for (int k = 0; k < form->rank; k++)
+        bytes *= (size_t)form->shape[k];
+    return form->axis < 0 ? 0 : bytes;
+}
+
+/* Whether a GPU's kernels can work on the port's tensor where it is. */
+static bool is_usable(const exchange *e, int port)
+{
+    const rn_lanes *lanes = &e->stream->lanes;
+    const rn_device *device = rn_main_site(&e->stream->engine)->device;
+    size_t count = (size_t)e->count, bytes = count * row_bytes(e, port);
+    rn_view view;
+    bool usable = !device->is_host && bytes > 0 && e->count == lanes->stepper.bucket->rows &&
+                  rn_view_of(tensor_of(e, port), &view) == RN_OK &&
+                  rn_view_is_usable(&view, device);
+    for (int i = 0; usable && i < e->count; i++)
+        usable = lanes->rows[i] == i;
+    for (int other = 0; usable && other < lanes->input_count + lanes->output_count; other++)
+        usable = other == port || row_bytes(e, other) == 0 ||
+                 !rn_spans_overlap(device, view.array.span, bytes, span_of(tensor_of(e, other)),
+                                   count * row_bytes(e, other));
+    return usable;
+}
+
+/* Returns whether the step works on the caller's tensor, so that there is nothing to move. */
+static bool lend(const exchange *e, int port)
+{
+    rn_lanes *lanes = &e->stream->lanes;
+    bool is_input = port < lanes->input_count;
+    return is_usable(e, port) &&
+           rn_stepper_borrow(&lanes->stepper, is_input ? port : port - lanes->input_count, is_input,
+                             span_of(tensor_of(e, port)));
+}
+
+/* Copies a stacked tensor into the step or out of it, as many rows at a time as lie together. */
+static rn_status move_rows(const exchange *e, int port)
+{
+    rn_stream *stream = e->stream;
+    const rn_tensor *tensor = tensor_of(e, port);
+    bool is_input = port < stream->lanes.input_count;
+    int index = is_input ? port : port - stream->lanes.input_count, count = e->count;
     const rn_stepper *stepper = &stream->lanes.stepper;
     const int64_t *rows = stream->lanes.rows;
     rn_site *site = rn_main_site(&stream->engine);
@@ -198,17 +258,21 @@ static rn_status move_rows(rn_stream *stream, int index, bool is_input, const rn
     return RN_OK;
 }
 
-static rn_status run_step(rn_stream *stream, int count, const rn_tensor *inputs,
-                          const rn_tensor *outputs)
+static rn_status run_step(const exchange *e)
 {
-    rn_lanes *lanes = &stream->lanes;
+    rn_lanes *lanes = &e->stream->lanes;
+    int ports = lanes->input_count + lanes->output_count;
+    bool *is_lent = e->stream->is_lent;
+    for (int i = 0; i < ports; i++)
+        is_lent[i] = lend(e, i);
     RN_TRY(rn_stepper_send(&lanes->stepper, false));
     for (int i = 0; i < lanes->input_count; i++)
-        if (stream->ports[i].axis >= 0)
-            RN_TRY(move_rows(stream, i, true, rn_tensor_at(inputs, (size_t)i), count));
+        if (e->stream->ports[i].axis >= 0 && !is_lent[i])
+            RN_TRY(move_rows(e, i));
     RN_TRY(rn_stepper_run(&lanes->stepper));
-    for (int i = 0; i < lanes->output_count; i++)
-        RN_TRY(move_rows(stream, i, false, rn_tensor_at(outputs, (size_t)i), count));
+    for (int i = lanes->input_count; i < ports; i++)
+        if (!is_lent[i])
+            RN_TRY(move_rows(e, i));
     return rn_stepper_finish(&lanes->stepper, false);
 }
 
@@ -242,7 +306,7 @@ rn_status rn_stream_step(rn_stream *stream, const size_t *lanes, size_t count,
     RN_TRY(rn_lanes_begin(&stream->lanes, (int)count));
     if (junk)
         count_junk(&stream->lanes, (int)count, junk);
-    rn_status status = run_step(stream, (int)count, inputs, outputs);
+    rn_status status = run_step(&(exchange){stream, (int)count, inputs, outputs});
     if (status != RN_OK) /* the queue may still use the caller's memory */
         (void)rn_site_wait(rn_main_site(&stream->engine));
     return rn_lanes_end(&stream->lanes, (int)count, status);

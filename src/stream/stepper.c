@@ -12,6 +12,8 @@
 /* So long before any stream's start that no frame of an idle row is real. */
 #define IDLE_POSITION (-((int64_t)1 << 28))
 
+#define TOLERATED_MOVES 4
+
 static rn_site *site_of(const rn_stepper *stepper)
 {
     return rn_main_site(stepper->engine);
@@ -134,21 +136,30 @@ rn_status rn_stepper_reset(rn_stepper *stepper, int lane)
 
 /* ---- Plans ---- */
 
-static rn_status build_plan(rn_stepper *stepper, rn_bucket *bucket)
+static size_t span_bytes(const rn_stepper *stepper)
+{
+    const rn_graph *step = &stepper->pulsed->graph;
+    return ((size_t)step->input_count + (size_t)step->output_count) * sizeof(rn_span);
+}
+
+static void use_own_memory(rn_stepper *stepper, const rn_bucket *bucket)
 {
     const rn_pulsed *pulsed = stepper->pulsed;
     int inputs = pulsed->graph.input_count, outputs = output_count(stepper);
     for (int i = 0; i < inputs; i++)
-        bucket->spans[i] = pulsed->ports[i].kind == RN_PORT_RING
-                               ? (rn_span){stepper->stores[pulsed->ports[i].index].handle}
-                               : (rn_span){stepper->in.block.handle, bucket->offsets[i]};
+        stepper->places[i] = pulsed->ports[i].kind == RN_PORT_RING
+                                 ? (rn_span){stepper->stores[pulsed->ports[i].index].handle}
+                                 : (rn_span){stepper->in.block.handle, bucket->offsets[i]};
     for (int i = 0; i < pulsed->graph.output_count; i++)
-        bucket->spans[inputs + i] =
+        stepper->places[inputs + i] =
             i < outputs ? (rn_span){stepper->out.block.handle, bucket->offsets[inputs + i]}
                         : (rn_span){stepper->stores[i - outputs].handle};
+}
 
+static rn_status build_plan(rn_stepper *stepper, rn_bucket *bucket)
+{
     rn_graph graph = {.arena.limits = site_of(stepper)->limits};
-    rn_status status = rn_batch(pulsed, bucket->rows, &graph);
+    rn_status status = rn_batch(stepper->pulsed, bucket->rows, &graph);
     if (status == RN_OK)
         status = rn_plan_new(stepper->engine, &graph, &bucket->plan);
     rn_graph_free(&graph);
@@ -171,7 +182,8 @@ rn_status rn_stepper_start(rn_stepper *stepper, rn_engine *engine, const rn_puls
         stepper->bucket_count++;
     stepper->buckets = RN_ARENA_NEW(&stepper->arena, rn_bucket, (size_t)stepper->bucket_count);
     stepper->moments = RN_ARENA_NEW(&stepper->arena, rn_moment, (size_t)lanes);
-    if (!stepper->buckets || !stepper->moments)
+    stepper->places = rn_arena_alloc(&stepper->arena, 1, span_bytes(stepper));
+    if (!stepper->buckets || !stepper->moments || !stepper->places)
         return RN_ERR_MEMORY;
     for (int i = 0; i < stepper->bucket_count; i++)
         RN_TRY(lay_out(stepper, &stepper->buckets[i], rn_min_i64((int64_t)1 << i, lanes)));
@@ -212,6 +224,7 @@ rn_status rn_stepper_begin(rn_stepper *stepper, int64_t count)
     stepper->rows_taken = 0;
     for (int64_t row = 0; row < bucket->rows; row++)
         stepper->moments[row] = (rn_moment){-1, IDLE_POSITION};
+    use_own_memory(stepper, bucket);
     return bucket->plan ? RN_OK : build_plan(stepper, bucket);
 }
 
@@ -233,6 +246,14 @@ size_t rn_stepper_output(const rn_stepper *stepper, int index, int64_t row)
     const rn_graph *step = &stepper->pulsed->graph;
     return stepper->bucket->offsets[step->input_count + index] +
            (size_t)(row * rn_byte_size(step->outputs[index]));
+}
+
+bool rn_stepper_borrow(rn_stepper *stepper, int index, bool is_input, rn_span span)
+{
+    if (stepper->bucket->moves > TOLERATED_MOVES)
+        return false;
+    stepper->places[is_input ? index : stepper->pulsed->graph.input_count + index] = span;
+    return true;
 }
 
 static void write_signal(const rn_stepper *stepper, const rn_signal *signal, char *rows,
@@ -281,6 +302,10 @@ rn_status rn_stepper_send(rn_stepper *stepper, bool with_frames)
 rn_status rn_stepper_run(rn_stepper *stepper)
 {
     rn_bucket *bucket = stepper->latest = stepper->bucket;
+    if (memcmp(bucket->spans, stepper->places, span_bytes(stepper)) != 0) {
+        memcpy(bucket->spans, stepper->places, span_bytes(stepper));
+        bucket->moves++;
+    }
     rn_float_mode callers = rn_get_float_mode();
     rn_set_float_mode(rn_flushing_float_mode());
     rn_status status = rn_plan_run(bucket->plan, bucket->spans,

@@ -12,6 +12,7 @@ typedef struct {
     rn_span *spans;  /* of the step's inputs, then its outputs */
     size_t *offsets; /* likewise, in the stepper's `in` and `out`; unused for rings */
     size_t untimed_bytes, in_bytes, out_bytes; /* the inputs with frames come last */
+    int moves; /* how often `spans` have changed, which costs a GPU its recording */
 } rn_bucket;
 
 /* Device memory with its image on the host. On the host they are one. */
@@ -36,6 +37,7 @@ typedef struct {
     rn_bucket *bucket;
     rn_moment *moments; /* by row */
     int64_t rows_taken;
+    rn_span *places; /* where it has the tensors in the bucket's `spans` */
 } rn_stepper;
 
 /* Borrows the engine and `pulsed`. On the host, every plan is built and run once, so that no later
@@ -59,6 +61,11 @@ int64_t rn_stepper_add(rn_stepper *stepper, rn_moment moment);
 /* A row of one of the model's inputs or outputs, in `in` or `out`. */
 size_t rn_stepper_input(const rn_stepper *stepper, int index, int64_t row);
 size_t rn_stepper_output(const rn_stepper *stepper, int index, int64_t row);
+
+/* Offers memory of the caller's, laid out as all the step's rows, in the place of one of the
+ * model's inputs or outputs. Returns whether the step will use it; it stops doing so if offers keep
+ * changing. */
+bool rn_stepper_borrow(rn_stepper *stepper, int index, bool is_input, rn_span span);
 
 /* Sends the image to the device: all of it, or only what has no frames. The caller then puts those
  * into the block itself. */
