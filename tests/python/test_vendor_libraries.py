@@ -101,9 +101,9 @@ def crossed_batches(g):
     return g.MatMul(g.input([2, 1, 5, 8]), g.input([1, 3, 8, 4]))
 
 
-def kernels_of(name, device="cuda", **options):
+def kernels_of(name, device="cuda", cases=CASES, **options):
     """Checks the case's results, and returns its kernels."""
-    graph = Graph(name, 0, CASES)
+    graph = Graph(name, 0, cases)
     model = graph.model().SerializeToString()
     reference = runnel.Session(model, device="reference")
     session = runnel.Session(model, device=device, strict=True, **{"libraries": BOTH} | options)
@@ -138,14 +138,39 @@ def simulate(tmp_path_factory):
         yield lambda *case, **options: process.submit(simulated_kernels, *case, **options).result()
 
 
+needs_card = pytest.mark.skipif(
+    not any(device["name"].startswith("cuda") for device in runnel.devices()),
+    reason="no NVIDIA card",
+)
+in_both_precisions = pytest.mark.parametrize(
+    "options", [{}, {"precision": "f16"}], ids=["f32", "f16"]
+)
+
+
+@needs_card
+@in_both_precisions
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("options", [{}, {"precision": "f16"}], ids=["f32", "f16"])
 def test_on_card(name, options):
     """A real library may be missing or refuse a case, and then only the results count."""
-    if not any(device["name"].startswith("cuda") for device in runnel.devices()):
-        pytest.skip("no NVIDIA card")
-    if not set(kernels_of(name, **options)) & set(BOTH):
-        pytest.skip("the results are right, but no library took a node")
+    wanted = set(KERNELS.get(name, BOTH)) & set(BOTH)
+    if not wanted <= set(kernels_of(name, **options)):
+        pytest.skip("the results are right, but a library did not take its node")
+
+
+@needs_card
+@in_both_precisions
+@pytest.mark.parametrize("libraries", [None, ["cudnn"]], ids=["own", "cudnn"])
+@pytest.mark.parametrize("bias", ["none", "scalar", "channels"])
+@pytest.mark.parametrize("rank", range(1, 7))
+def test_any_conv_stays_on_the_card(rank, bias, libraries, options):
+    def build(g):
+        x = image(g, 8, [3 if rank > 3 else 7] * rank)
+        biases = g.weights([16]) if bias == "channels" else None
+        y = g.Conv(x, g.weights([16, 4, *[2] * rank]), biases, group=2, pads=[1] * 2 * rank)
+        return channels_last(g, g.Add(y, g.weights([1])) if bias == "scalar" else y)
+
+    kernels = kernels_of("conv", cases={"conv": build}, libraries=libraries, **options)
+    assert libraries or "cudnn" not in kernels
 
 
 @pytest.mark.parametrize("name", KERNELS)
