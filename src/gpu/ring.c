@@ -34,6 +34,14 @@ static void add_source(rn_launch *launch, rn_text *text)
     rn_text_free(text);
 }
 
+/* Only the host writes cursors, so the compiler may take them for constants, and load each once. */
+static void read_cursors(rn_launch *launch, int ring, rn_value *cursors)
+{
+    rn_launch_read(launch, names[ring].cursors, cursors);
+    if (launch->status == RN_OK && !cursors->producer)
+        launch->recipe.parameters[launch->recipe.parameter_count - 1].access = RN_ACCESS_WEIGHT;
+}
+
 static void print_arguments(rn_text *text, const int64_t *numbers, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -89,7 +97,7 @@ void rn_launch_read_in_place(rn_launch *launch, const char *name, rn_value *valu
         return;
     }
     int ring = launch->ring_count++;
-    rn_launch_read(launch, names[ring].cursors, view.cursors);
+    read_cursors(launch, ring, view.cursors);
     rn_launch_read(launch, name, view.store);
     if (launch->status != RN_OK)
         return;
@@ -140,7 +148,7 @@ void rn_launch_feed_rings(rn_launch *launch, const rn_value *value)
     for (int i = 0; i < count; i++) {
         rn_value *const *in = writes[i]->in, *store = writes[i]->out[0];
         int ring = launch->ring_count++;
-        rn_launch_read(launch, names[ring].cursors, in[RN_RING_CURSORS]);
+        read_cursors(launch, ring, in[RN_RING_CURSORS]);
         rn_launch_read(launch, names[ring].fill, in[RN_RING_FILL]);
         rn_launch_write(launch, names[ring].store, store);
         const int64_t numbers[] = {rn_dim(store, 0), rn_dim(store, 1), rn_dim(store, 2),

@@ -1,8 +1,6 @@
 /* signal.c: works out one row of a signal. */
 #include "stream/signal.h"
 
-#include "ops/ring.h"
-
 /* Beyond any frame, with room to spare for sums. */
 #define FAR (INT64_MAX / 4)
 
@@ -27,8 +25,9 @@ int64_t rn_signal_count(const rn_signal *signal)
     return is_single ? 1 : signal->frames.count;
 }
 
-static rn_cursor cursor_of(const rn_signal *signal, const rn_moment *moment, place at)
+rn_cursor rn_signal_cursor(const rn_signal *signal, const rn_moment *moment)
 {
+    place at = place_of(signal, moment);
     int64_t count = signal->frames.count;
     return (rn_cursor){moment->lane,
                        (int32_t)rn_floor_mod(moment->position * signal->frames.rate, signal->slots),
@@ -85,10 +84,6 @@ void rn_signal_write(const rn_signal *signal, const rn_moment *moment, void *row
 {
     const rn_frames *frames = &signal->frames;
     place at = place_of(signal, moment);
-    if (signal->kind == RN_SIGNAL_CURSOR) {
-        *(rn_cursor *)row = cursor_of(signal, moment, at);
-        return;
-    }
     int64_t count = rn_signal_count(signal), frame = at.first, index = 0;
     if (frames->fresh) { /* start from the oldest frame, which follows the new ones */
         index = rn_floor_mod(moment->position * frames->rate + frames->fresh, count);

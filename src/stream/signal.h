@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "ops/pad.h"
+#include "ops/ring.h"
 
 /* A lane's position counts units: the shortest stretch in which every value has whole frames. */
 typedef struct {
@@ -60,6 +61,8 @@ typedef struct {
 /* The number of its elements for one row. */
 int64_t rn_signal_count(const rn_signal *signal);
 
+/* One row of a cursor, and of any other kind. */
+rn_cursor rn_signal_cursor(const rn_signal *signal, const rn_moment *moment);
 void rn_signal_write(const rn_signal *signal, const rn_moment *moment, void *row);
 
 #endif

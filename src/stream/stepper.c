@@ -256,41 +256,50 @@ bool rn_stepper_borrow(rn_stepper *stepper, int index, bool is_input, rn_span sp
     return true;
 }
 
-static void write_signal(const rn_stepper *stepper, const rn_signal *signal, char *rows,
-                         size_t bytes)
+/* Writes the rows from `first` to `end`, whose moments differ only in their lanes. */
+static void write_signal(const rn_stepper *stepper, int input, int64_t first, int64_t end)
 {
-    const rn_moment *moments = stepper->moments;
-    for (int64_t row = 0; row < stepper->bucket->rows; row++, rows += bytes) {
-        const rn_moment *moment = &moments[row];
-        bool keeps_pace = row > 0 && moment->position == moment[-1].position &&
-                          moment->lengths == moment[-1].lengths;
-        if (!keeps_pace) {
-            rn_signal_write(signal, moment, rows);
-        } else if (signal->kind == RN_SIGNAL_CURSOR) {
-            rn_cursor *cursor = (rn_cursor *)(void *)rows;
-            *cursor = cursor[-1];
-            cursor->lane = moment->lane;
-        } else {
-            memcpy(rows, rows - bytes, bytes);
+    const rn_signal *signal = &stepper->pulsed->ports[input].signal;
+    char *rows = stepper->in.image + stepper->bucket->offsets[input];
+    if (signal->kind == RN_SIGNAL_CURSOR) {
+        rn_cursor cursor = rn_signal_cursor(signal, &stepper->moments[first]);
+        for (int64_t row = first; row < end; row++) {
+            cursor.lane = stepper->moments[row].lane;
+            ((rn_cursor *)(void *)rows)[row] = cursor;
         }
+        return;
     }
+    int64_t bytes = rn_byte_size(stepper->pulsed->graph.inputs[input]);
+    rn_signal_write(signal, &stepper->moments[first], rows + first * bytes);
+    for (int64_t row = first + 1; row < end; row++)
+        memcpy(rows + row * bytes, rows + first * bytes, (size_t)bytes);
+}
+
+static void write_rows(const rn_stepper *stepper, int64_t first, int64_t end)
+{
+    const rn_pulsed *pulsed = stepper->pulsed;
+    bool are_idle = stepper->moments[first].lane < 0;
+    for (int i = 0; i < pulsed->graph.input_count; i++) {
+        if (pulsed->ports[i].kind == RN_PORT_SIGNAL)
+            write_signal(stepper, i, first, end);
+        else if (pulsed->ports[i].kind == RN_PORT_FEED && are_idle) /* lest it hold a bad index */
+            memset(stepper->in.image + rn_stepper_input(stepper, i, first), 0,
+                   (size_t)((end - first) * rn_byte_size(pulsed->graph.inputs[i])));
+    }
+}
+
+static bool keep_pace(const rn_moment *a, const rn_moment *b)
+{
+    return a->position == b->position && a->lengths == b->lengths && (a->lane < 0) == (b->lane < 0);
 }
 
 rn_status rn_stepper_send(rn_stepper *stepper, bool with_frames)
 {
-    const rn_pulsed *pulsed = stepper->pulsed;
     const rn_bucket *bucket = stepper->bucket;
-    for (int i = 0; i < pulsed->graph.input_count; i++) {
-        const rn_step_port *port = &pulsed->ports[i];
-        if (port->kind == RN_PORT_RING)
-            continue;
-        char *rows = stepper->in.image + bucket->offsets[i];
-        size_t bytes = (size_t)rn_byte_size(pulsed->graph.inputs[i]);
-        if (port->kind == RN_PORT_SIGNAL)
-            write_signal(stepper, &port->signal, rows, bytes);
-        for (int64_t row = 0; port->kind == RN_PORT_FEED && row < bucket->rows; row++)
-            if (stepper->moments[row].lane < 0) /* what was left there could be a bad index */
-                memset(rows + (size_t)row * bytes, 0, bytes);
+    for (int64_t first = 0, end = 1; first < bucket->rows; first = end++) {
+        while (end < bucket->rows && keep_pace(&stepper->moments[first], &stepper->moments[end]))
+            end++;
+        write_rows(stepper, first, end);
     }
     if (site_of(stepper)->device->is_host)
         return RN_OK;
