@@ -8,12 +8,15 @@ KERNEL
     WAIT_FOR_INPUTS();
     if (row >= ROWS)
         return;
-    const int pitch = VALUE_WIDTH + 2, first = row * SPLITS * pitch, end = first + SPLITS * pitch;
+    const int pitch = VALUE_WIDTH + 2, first = row * SPLITS * pitch;
     float peak = -INFINITY, total = 0.0f, sum = 0.0f;
-    for (int at = first; at < end; at += pitch)
-        peak = fmax(peak, LOAD(partials, at + VALUE_WIDTH));
+    UNROLL
+    for (int split = 0; split < SPLITS; split++)
+        peak = fmax(peak, LOAD(partials, first + split * pitch + VALUE_WIDTH));
     peak = peak == -INFINITY ? 0.0f : peak;
-    for (int at = first; at < end; at += pitch) {
+    UNROLL
+    for (int split = 0; split < SPLITS; split++) {
+        int at = first + split * pitch;
         float weight = exp(LOAD(partials, at + VALUE_WIDTH) - peak);
         total += weight * LOAD(partials, at + VALUE_WIDTH + 1);
         sum += weight * LOAD(partials, at + column);

@@ -5,7 +5,7 @@
 #include "gpu/variants/parts.h"
 #include "gpu/variants/portable.h"
 
-#define TEAM_SIZE 64
+#define BLOCK 64 /* of keys, for a team of RN_TEAM_GROUP_SIZE */
 #define MAX_SPLITS 32
 #define MAX_MADE_WIDTH 256
 
@@ -58,14 +58,22 @@ static void launch_query(rn_launch *launch, rn_value *query)
         rn_launch_read(launch, "q", query);
 }
 
+static int64_t round_quads(int64_t width)
+{
+    int64_t quads = 1;
+    while (4 * quads < width)
+        quads *= 2;
+    return quads;
+}
+
 static rn_status plan(rn_draft *draft, const rn_node *node)
 {
     const rn_attention_attrs *attrs = node->attrs;
     rn_attention_sizes s = rn_attention_measure(node);
     int64_t rows = s.batch * s.heads * s.queries;
-    int64_t blocks = rn_ceil_div(rn_size_class(draft, s.keys), TEAM_SIZE);
+    int64_t blocks = rn_ceil_div(rn_size_class(draft, s.keys), BLOCK);
     int splits =
-        rn_team_size(draft, rn_size_class(draft, rows) * TEAM_SIZE, rn_min_i64(blocks, MAX_SPLITS));
+        rn_team_size(draft, rn_size_class(draft, rows) * BLOCK, rn_min_i64(blocks, MAX_SPLITS));
     rn_value *partials =
         rn_draft_temporary(draft, RN_F32, RN_SHAPE(rows * splits, s.value_width + 2));
 
@@ -79,12 +87,13 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
     launch_sizes(&launch, &s, splits);
     rn_launch_constant(&launch, "MEMBERS_ADJACENT", true);
     rn_launch_constant(&launch, "WIDTH", s.width);
+    rn_launch_constant(&launch, "ROUND_QUADS", round_quads(s.value_width));
     rn_launch_constant(&launch, "SHARING", s.heads / s.key_heads);
     rn_launch_extent(&launch, "KEYS", s.keys);
     rn_launch_float(&launch, "SCALE", (float)attrs->scale);
     rn_launch_constant(&launch, "HAS_SOFTCAP", attrs->softcap > 0);
     rn_launch_float(&launch, "SOFTCAP", (float)attrs->softcap);
-    RN_TRY(rn_launch_teams(&launch, rows * splits, TEAM_SIZE, TEAM_SIZE));
+    RN_TRY(rn_launch_teams(&launch, rows * splits, RN_TEAM_GROUP_SIZE, RN_TEAM_GROUP_SIZE));
 
     rn_launch_begin(&launch, draft, "attention_merge", rn_kernel_attention_merge);
     rn_launch_read(&launch, "partials", partials);
