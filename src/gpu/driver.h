@@ -34,6 +34,7 @@ typedef struct {
     /* PTX may be used in a variant that asks for it here: the compute capability, such as 90, or 0.
      * From 80 on there are mma.sync m16n8k16 and cp.async. */
     int ptx_level;
+    bool warpgroups;         /* there is wgmma, which only Hopper has */
     int dynamic_local_bytes; /* the most that such a variant may ask for with rn_launch_local */
 } rn_gpu_caps;
 
@@ -92,6 +93,7 @@ typedef struct {
     int argument_count;       /* at least 1 */
     double seconds;           /* a rough estimate */
     rn_image_operand image;
+    const rn_step *step; /* whose operands these are, but for a last one that takes faults */
 } rn_dispatch;
 
 /* Functions that have a namesake in rn_backend keep its contract. */

@@ -28,6 +28,7 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
         .arguments = task->arguments,
         .argument_count = task->argument_count,
         .seconds = rn_gpu_seconds(step),
+        .step = step,
     };
     if (program->team_size)
         dispatch.groups[0] =

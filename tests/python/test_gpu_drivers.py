@@ -43,7 +43,7 @@ APIS = {
     "cuda": {
         "own": "cuda/api.h",
         "headers": ["cuda.h", "nvrtc.h"],
-        "functions": "RN_CUDA_SYMBOLS(SAME) RN_NVRTC_SYMBOLS(SAME)",
+        "functions": "RN_CUDA_SYMBOLS(SAME) RN_CUDA_OPTIONAL_SYMBOLS(SAME) RN_NVRTC_SYMBOLS(SAME)",
         "types": "CUresult CUdevice CUdevice_attribute CUfunction_attribute CUstreamCaptureMode "
         "CUdeviceptr nvrtcResult CUlaunchAttribute CUlaunchConfig",
         "members": {

@@ -25,13 +25,15 @@
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                    \
     X(CU_STREAM_NON_BLOCKING, 1)                                 \
+    X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                     \
     X(NVRTC_SUCCESS, 0)
 
 #ifndef RN_VENDOR_HEADERS
 enum { RN_CUDA_CONSTANTS(RN_CONSTANT_ENUMERATOR) };
 
 typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUstreamCaptureMode;
-typedef int CUpointer_attribute, nvrtcResult;
+typedef int CUpointer_attribute, CUstreamCaptureStatus, nvrtcResult;
+typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
@@ -39,6 +41,8 @@ typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphNode_st *CUgraphNode;
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct nvrtc_program *nvrtcProgram;
 
@@ -100,6 +104,14 @@ typedef struct {
     X(CUresult, cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int)) \
     X(CUresult, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **))
 
+/* These came with CUDA 12.3, and may be NULL. */
+#define RN_CUDA_OPTIONAL_SYMBOLS(X) \
+    X(CUresult, cuStreamGetCaptureInfo_v3, (CUstream, CUstreamCaptureStatus *, cuuint64_t *, \
+                                            CUgraph *, const CUgraphNode **, \
+                                            const CUgraphEdgeData **, size_t *)) \
+    X(CUresult, cuStreamUpdateCaptureDependencies_v2, (CUstream, CUgraphNode *, \
+                                                       const CUgraphEdgeData *, size_t, unsigned))
+
 #define RN_NVRTC_SYMBOLS(X) \
     X(nvrtcResult, nvrtcVersion, (int *, int *)) \
     X(const char *, nvrtcGetErrorString, (nvrtcResult)) \
@@ -115,6 +127,7 @@ typedef struct {
 
 typedef struct {
     RN_CUDA_SYMBOLS(RN_SYMBOL_FIELD)
+    RN_CUDA_OPTIONAL_SYMBOLS(RN_SYMBOL_FIELD)
 } rn_cuda_api;
 
 typedef struct {

@@ -34,6 +34,7 @@ typedef struct {
     rn_staged_download downloads[RN_MAX_STAGED_DOWNLOADS];
     int download_count;
 
+    struct rn_branches *branches; /* branches.h */
     bool recording;
     bool follows_kernel; /* the latest thing recorded is a kernel */
 } rn_cuda_queue;
@@ -43,5 +44,14 @@ extern const rn_sharing rn_cuda_sharing;
 
 /* Turns the result of `call` into a status and a message. */
 rn_status rn_cuda_check(const rn_cuda_api *api, CUresult result, const char *call);
+
+/* The same, and gives the thread its earlier context back. */
+rn_status rn_cuda_leave(const rn_cuda *cuda, CUresult result, const char *call);
+
+/* Calls a function of the driver within the device's context, and yields a status. */
+#define RN_CUDA_CALL(cuda, function, ...)                                    \
+    ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS        \
+         ? rn_cuda_leave(cuda, (cuda)->api.function(__VA_ARGS__), #function) \
+         : rn_fail(RN_ERR_DEVICE, "the CUDA context cannot be made current"))
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/cuda/branches.h"
 #include "gpu/cuda/libraries.h"
 #include "gpu/embedded.h"
 
@@ -31,20 +32,15 @@ rn_status rn_cuda_check(const rn_cuda_api *api, CUresult result, const char *cal
                    "%s failed: %s (CUDA error %d)", call, reason ? reason : "unknown", result);
 }
 
-static rn_status leave_context(const rn_cuda *cuda, CUresult result, const char *call)
+rn_status rn_cuda_leave(const rn_cuda *cuda, CUresult result, const char *call)
 {
     CUcontext popped;
     cuda->api.cuCtxPopCurrent_v2(&popped);
     return rn_cuda_check(&cuda->api, result, call);
 }
 
-/* Calls a function of the driver within the device's context, and yields a status. */
-#define CALL(cuda, function, ...)                                            \
-    ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS        \
-         ? leave_context(cuda, (cuda)->api.function(__VA_ARGS__), #function) \
-         : rn_fail(RN_ERR_DEVICE, "the CUDA context cannot be made current"))
-
-/* The same for releasing something, which must not replace the message of an earlier failure. */
+/* As RN_CUDA_CALL, for releasing something, which must not replace the message of an earlier
+ * failure. */
 #define RELEASE(cuda, function, handle)                                         \
     do {                                                                        \
         CUcontext popped;                                                       \
@@ -69,7 +65,7 @@ static void close_device(rn_gpu *gpu)
 static rn_status alloc_buffer(rn_gpu *gpu, size_t bytes, void **buffer)
 {
     CUdeviceptr pointer = 0;
-    RN_TRY(CALL((rn_cuda *)gpu, cuMemAlloc_v2, &pointer, bytes));
+    RN_TRY(RN_CUDA_CALL((rn_cuda *)gpu, cuMemAlloc_v2, &pointer, bytes));
     *buffer = (void *)(uintptr_t)pointer; /* NOLINT(performance-no-int-to-ptr): it is a handle */
     return RN_OK;
 }
@@ -94,7 +90,7 @@ static void free_buffer(rn_gpu *gpu, void *buffer)
 /* Addresses are unified, so kernels reach pinned memory by the host's own pointer. */
 static rn_status alloc_mappable(rn_device *device, size_t bytes, void **buffer)
 {
-    return CALL((rn_cuda *)device, cuMemAllocHost_v2, buffer, bytes);
+    return RN_CUDA_CALL((rn_cuda *)device, cuMemAllocHost_v2, buffer, bytes);
 }
 
 static rn_status map(rn_device *device, void *buffer, rn_map_mode mode, void **mapped)
@@ -110,9 +106,9 @@ static rn_status map(rn_device *device, void *buffer, rn_map_mode mode, void **m
 static rn_status order_streams(rn_cuda_queue *queue, CUstream first, CUstream second)
 {
     if (!queue->event)
-        RN_TRY(CALL(queue->cuda, cuEventCreate, &queue->event, CU_EVENT_DISABLE_TIMING));
-    RN_TRY(CALL(queue->cuda, cuEventRecord, queue->event, first));
-    return CALL(queue->cuda, cuStreamWaitEvent, second, queue->event, 0);
+        RN_TRY(RN_CUDA_CALL(queue->cuda, cuEventCreate, &queue->event, CU_EVENT_DISABLE_TIMING));
+    RN_TRY(RN_CUDA_CALL(queue->cuda, cuEventRecord, queue->event, first));
+    return RN_CUDA_CALL(queue->cuda, cuStreamWaitEvent, second, queue->event, 0);
 }
 
 static rn_status follow_stream(rn_queue *queue, void *stream)
@@ -144,6 +140,7 @@ static void queue_free(rn_gpu_queue *base)
         RELEASE(queue->cuda, cuEventDestroy_v2, queue->event);
     if (queue->staging)
         RELEASE(queue->cuda, cuMemFreeHost, queue->staging);
+    free(queue->branches);
     free(queue);
 }
 
@@ -153,9 +150,11 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     if (!queue)
         return rn_out_of_memory();
     queue->cuda = (rn_cuda *)gpu;
-    rn_status status = CALL(queue->cuda, cuStreamCreate, &queue->stream, CU_STREAM_NON_BLOCKING);
+    rn_status status =
+        RN_CUDA_CALL(queue->cuda, cuStreamCreate, &queue->stream, CU_STREAM_NON_BLOCKING);
     if (status == RN_OK)
-        status = CALL(queue->cuda, cuMemAllocHost_v2, (void **)&queue->staging, STAGING_BYTES);
+        status =
+            RN_CUDA_CALL(queue->cuda, cuMemAllocHost_v2, (void **)&queue->staging, STAGING_BYTES);
     if (status == RN_OK)
         *out = &queue->base;
     else
@@ -179,7 +178,7 @@ static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t
     void *staged = take_staging(queue, bytes);
     if (staged)
         from = memcpy(staged, from, bytes);
-    return CALL(queue->cuda, cuMemcpyHtoDAsync_v2, address(to), from, bytes, queue->stream);
+    return RN_CUDA_CALL(queue->cuda, cuMemcpyHtoDAsync_v2, address(to), from, bytes, queue->stream);
 }
 
 static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes)
@@ -187,8 +186,8 @@ static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t byt
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
     void *staged =
         queue->download_count < RN_MAX_STAGED_DOWNLOADS ? take_staging(queue, bytes) : NULL;
-    RN_TRY(CALL(queue->cuda, cuMemcpyDtoHAsync_v2, staged ? staged : to, address(from), bytes,
-                queue->stream));
+    RN_TRY(RN_CUDA_CALL(queue->cuda, cuMemcpyDtoHAsync_v2, staged ? staged : to, address(from),
+                        bytes, queue->stream));
     if (staged)
         queue->downloads[queue->download_count++] = (rn_staged_download){to, staged, bytes};
     return RN_OK;
@@ -198,14 +197,15 @@ static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
     queue->follows_kernel = false;
-    return CALL(queue->cuda, cuMemcpyDtoDAsync_v2, address(to), address(from), bytes,
-                queue->stream);
+    RN_TRY(rn_branches_join(queue));
+    return RN_CUDA_CALL(queue->cuda, cuMemcpyDtoDAsync_v2, address(to), address(from), bytes,
+                        queue->stream);
 }
 
 static rn_status wait_for_stream(rn_gpu_queue *base)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
-    rn_status status = CALL(queue->cuda, cuStreamSynchronize, queue->stream);
+    rn_status status = RN_CUDA_CALL(queue->cuda, cuStreamSynchronize, queue->stream);
     for (int i = 0; i < queue->download_count && status == RN_OK; i++)
         memcpy(queue->downloads[i].to, queue->downloads[i].staged, queue->downloads[i].bytes);
     queue->download_count = 0;
@@ -236,8 +236,9 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     queue->follows_kernel = true;
 
     if (dispatch->local_bytes > cuda->gpu.caps.local_bytes)
-        RN_TRY(CALL(cuda, cuFuncSetAttribute, dispatch->kernel->function,
-                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dispatch->local_bytes));
+        RN_TRY(RN_CUDA_CALL(cuda, cuFuncSetAttribute, dispatch->kernel->function,
+                            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                            dispatch->local_bytes));
 
     CUlaunchConfig config = {
         .gridDimX = dispatch->groups[0],
@@ -251,7 +252,11 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
         .attrs = &overlap,
         .numAttrs = overlaps,
     };
-    return CALL(cuda, cuLaunchKernelEx, &config, dispatch->kernel->function, parameters, NULL);
+    if (queue->recording)
+        RN_TRY(rn_branch_begin(queue, dispatch));
+    RN_TRY(RN_CUDA_CALL(cuda, cuLaunchKernelEx, &config, dispatch->kernel->function, parameters,
+                        NULL));
+    return queue->recording ? rn_branch_end(queue) : RN_OK;
 }
 
 /* ---- Kernels ---- */
@@ -269,9 +274,9 @@ static rn_status load(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_ker
     rn_gpu_kernel *kernel = calloc(1, sizeof *kernel);
     if (!kernel)
         return rn_out_of_memory();
-    rn_status status = CALL(cuda, cuModuleLoadData, &kernel->module, binary.data);
+    rn_status status = RN_CUDA_CALL(cuda, cuModuleLoadData, &kernel->module, binary.data);
     if (status == RN_OK)
-        status = CALL(cuda, cuModuleGetFunction, &kernel->function, kernel->module, name);
+        status = RN_CUDA_CALL(cuda, cuModuleGetFunction, &kernel->function, kernel->module, name);
     if (status == RN_OK)
         *out = kernel;
     else
@@ -295,8 +300,8 @@ static rn_status compile(rn_gpu *gpu, const char *source, const char *name, rn_t
 static int group_limit(rn_gpu *gpu, rn_gpu_kernel *kernel)
 {
     int limit = 0;
-    (void)CALL((rn_cuda *)gpu, cuFuncGetAttribute, &limit, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-               kernel->function);
+    (void)RN_CUDA_CALL((rn_cuda *)gpu, cuFuncGetAttribute, &limit,
+                       CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel->function);
     return limit;
 }
 
@@ -305,8 +310,8 @@ static int group_limit(rn_gpu *gpu, rn_gpu_kernel *kernel)
 static rn_status record_begin(rn_gpu_queue *base)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
-    RN_TRY(CALL(queue->cuda, cuStreamBeginCapture_v2, queue->stream,
-                CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    RN_TRY(RN_CUDA_CALL(queue->cuda, cuStreamBeginCapture_v2, queue->stream,
+                        CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     queue->recording = true;
     queue->follows_kernel = false;
     return RN_OK;
@@ -318,8 +323,10 @@ static rn_status record_end(rn_gpu_queue *base, void **recording)
     CUgraph graph = NULL;
     CUgraphExec executable = NULL;
     queue->recording = false;
-    RN_TRY(CALL(queue->cuda, cuStreamEndCapture, queue->stream, &graph));
-    rn_status status = CALL(queue->cuda, cuGraphInstantiateWithFlags, &executable, graph, 0);
+    (void)rn_branches_join(queue); /* a capture that has failed says so below */
+    RN_TRY(RN_CUDA_CALL(queue->cuda, cuStreamEndCapture, queue->stream, &graph));
+    rn_status status =
+        RN_CUDA_CALL(queue->cuda, cuGraphInstantiateWithFlags, &executable, graph, 0);
     RELEASE(queue->cuda, cuGraphDestroy, graph);
     *recording = executable;
     return status;
@@ -328,7 +335,7 @@ static rn_status record_end(rn_gpu_queue *base, void **recording)
 static rn_status replay(rn_gpu_queue *base, void *recording)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
-    return CALL(queue->cuda, cuGraphLaunch, recording, queue->stream);
+    return RN_CUDA_CALL(queue->cuda, cuGraphLaunch, recording, queue->stream);
 }
 
 static void recording_free(rn_gpu *gpu, void *recording)

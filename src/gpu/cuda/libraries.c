@@ -1,6 +1,8 @@
 /* libraries.c: loads cuDNN and cuBLASLt for a queue. */
 #include "gpu/cuda/libraries.h"
 
+#include "gpu/cuda/branches.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -61,6 +63,7 @@ rn_status rn_cuda_enter_library(rn_gpu_queue *queue, const rn_cuda_helper_kind *
 {
     rn_cuda_queue *own = (rn_cuda_queue *)queue;
     own->follows_kernel = false; /* only our own kernels keep the rules for overlapping */
+    RN_TRY(rn_branches_join(own));
     RN_TRY(enter_context(own->cuda));
     rn_status status = helper_of(own, kind, out);
     return status == RN_OK ? RN_OK : rn_cuda_leave_library(queue, status);

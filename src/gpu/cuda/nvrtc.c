@@ -8,6 +8,8 @@
 #include "gpu/cuda/search.h"
 
 #define OLDEST_MAJOR 11
+#define HOPPER 90
+#define WARPGROUPS_MAJOR 12
 
 static rn_status bind(rn_dylib *library, rn_nvrtc_api *api)
 {
@@ -77,11 +79,18 @@ static rn_status fail_with_log(const rn_nvrtc_api *api, nvrtcProgram program, nv
     return RN_ERR_DEVICE;
 }
 
-static rn_status compile(const rn_nvrtc_api *api, nvrtcProgram program, int capability,
+bool rn_nvrtc_has_warpgroups(const rn_nvrtc *nvrtc, int capability)
+{
+    return capability == HOPPER && nvrtc->major >= WARPGROUPS_MAJOR;
+}
+
+static rn_status compile(const rn_nvrtc *nvrtc, nvrtcProgram program, int capability,
                          rn_text *cubin)
 {
+    const rn_nvrtc_api *api = &nvrtc->api;
     char target[48];
-    snprintf(target, sizeof target, "--gpu-architecture=sm_%d", capability);
+    snprintf(target, sizeof target, "--gpu-architecture=sm_%d%s", capability,
+             rn_nvrtc_has_warpgroups(nvrtc, capability) ? "a" : "");
     const char *const options[] = {target, "--std=c++17", "--disable-warnings"};
     size_t size = 0;
     nvrtcResult result = api->nvrtcCompileProgram(program, (int)RN_COUNT_OF(options), options);
@@ -108,7 +117,7 @@ rn_status rn_nvrtc_compile(const rn_nvrtc *nvrtc, const char *source, int capabi
     nvrtcResult result = api->nvrtcCreateProgram(&program, source, "kernel", 0, NULL, NULL);
     if (result != NVRTC_SUCCESS)
         return rn_fail(RN_ERR_DEVICE, "%s", api->nvrtcGetErrorString(result));
-    rn_status status = compile(api, program, capability, cubin);
+    rn_status status = compile(nvrtc, program, capability, cubin);
     api->nvrtcDestroyProgram(&program);
     return status;
 }

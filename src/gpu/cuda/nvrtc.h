@@ -16,6 +16,9 @@ typedef struct {
  * nothing to close. */
 rn_status rn_nvrtc_open(int newest, rn_nvrtc *out);
 
+/* Whether its machine code for this compute capability may use wgmma. */
+bool rn_nvrtc_has_warpgroups(const rn_nvrtc *nvrtc, int capability);
+
 /* Adds machine code for a compute capability, such as 90, to `cubin`. Threads may share `nvrtc`. */
 rn_status rn_nvrtc_compile(const rn_nvrtc *nvrtc, const char *source, int capability,
                            rn_text *cubin);

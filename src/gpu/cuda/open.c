@@ -20,6 +20,7 @@ static rn_status bind(rn_cuda_api *api)
     if (missing)
         return rn_fail(RN_ERR_DEVICE, "the NVIDIA driver lacks %s; it needs to support CUDA 11.8",
                        missing);
+    RN_CUDA_OPTIONAL_SYMBOLS(RN_SYMBOL_BIND)
     return RN_OK;
 }
 
@@ -68,7 +69,8 @@ static rn_status describe(rn_cuda *cuda, int index)
                      attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
     };
 
-    const rn_gpu_caps *caps = &cuda->gpu.caps;
+    rn_gpu_caps *caps = &cuda->gpu.caps;
+    caps->warpgroups = rn_nvrtc_has_warpgroups(&cuda->nvrtc, caps->ptx_level);
     if (!device->max_buffer_bytes || !units || !caps->max_group_size || !caps->local_bytes)
         return rn_fail(RN_ERR_DEVICE, "the NVIDIA driver does not tell the device's limits");
 
