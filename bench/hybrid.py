@@ -83,7 +83,8 @@ def peer_prompt(
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     dtype = torch.float16 if device == "cuda" else torch.float32
-    model = transformers.Qwen3_5ForCausalLM(config).to(device, dtype).eval()
+    with torch.device(device):
+        model = transformers.Qwen3_5ForCausalLM(config).to(dtype).eval()
     tokens = torch.from_numpy(ids[None])
     return lambda: model(tokens.to(device), use_cache=True, logits_to_keep=1).logits.cpu()
 

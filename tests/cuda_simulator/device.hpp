@@ -12,6 +12,7 @@ extern "C" {
 #define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
+#define __align__(bytes)
 #define __CUDA_ARCH__ 900
 #define threadIdx (simulated_self->thread)
 #define blockIdx (simulated_self->block)
@@ -86,7 +87,21 @@ inline float widen(unsigned bits)
     return __builtin_bit_cast(_Float16, (unsigned short)bits);
 }
 
-inline void multiply(const Operand *o)
+enum Factors { halves, bfloats, signed_bytes, unsigned_bytes };
+
+/* Adds the products of what lies in the places of two halves. */
+inline void add_products(Operand sum, unsigned a, unsigned b, Factors factors)
+{
+    if (factors == halves)
+        sum.as<float>() += widen(a) * widen(b);
+    else if (factors == bfloats)
+        sum.as<float>() += __uint_as_float(a << 16) * __uint_as_float(b << 16);
+    for (; factors >= signed_bytes && a; a >>= 8, b >>= 8)
+        sum.as<unsigned>() +=
+            (signed char)a * (factors == signed_bytes ? (signed char)b : (unsigned char)b);
+}
+
+inline void multiply(const Operand *o, Factors factors)
 {
     simulated_share mine = {};
     for (int i = 0; i < 6; i++)
@@ -97,7 +112,7 @@ inline void multiply(const Operand *o)
         for (unsigned k = 0; k < 16; k++) {
             unsigned a = all[row % 8 * 4 + k % 8 / 2].words[row / 8 + k / 8 * 2];
             unsigned b = all[column * 4 + k % 8 / 2].words[4 + k / 8];
-            o[i].as<float>() += widen(half_of(a, k % 2)) * widen(half_of(b, k % 2));
+            add_products(o[i], half_of(a, k % 2), half_of(b, k % 2), factors);
         }
     }
 }
@@ -119,6 +134,36 @@ inline void load(const Operand *o)
         o[i].as<unsigned>() = words.at[i];
 }
 
+inline void load_matrices(const Operand *o)
+{
+    const simulated_share *all = simulated_gather({{o[4].as<unsigned>()}});
+    for (unsigned i = 0; i < 4; i++)
+        o[i].as<unsigned>() =
+            ((const unsigned *)simulated_local(all[i * 8 + lane() / 4].words[0]))[lane() % 4];
+}
+
+/* This warp's rows of wgmma m64n64k16, with the 128-byte swizzle. */
+inline void multiply_wide(const Operand *o)
+{
+    simulated_share mine = {};
+    for (int i = 0; i < 4; i++)
+        mine.words[i] = o[32 + i].as<unsigned>();
+    const simulated_share *all = simulated_gather(mine);
+    auto descriptor = o[36].as<unsigned long long>();
+    unsigned start = (descriptor & 0x3fff) * 16, stride = (descriptor >> 32 & 0x3fff) * 16;
+    if (descriptor >> 62 != 1)
+        __builtin_trap();
+    for (unsigned i = 0; i < 32; i++) {
+        unsigned row = lane() / 4 + i % 4 / 2 * 8, column = i / 4 * 8 + lane() % 4 * 2 + i % 2;
+        for (unsigned k = 0; k < 16; k++) {
+            unsigned a = all[row % 8 * 4 + k % 8 / 2].words[row / 8 + k / 8 * 2];
+            unsigned at = start + column / 8 * stride + column % 8 * 128 + k * 2;
+            unsigned b = *(const unsigned short *)simulated_local(at ^ (at >> 7 & 7) << 4);
+            o[i].as<float>() += widen(half_of(a, k % 2)) * widen(b);
+        }
+    }
+}
+
 void unknown_instruction() __attribute__((error("the simulator lacks this PTX instruction")));
 
 #define IS(name) (__builtin_strncmp(text, name, sizeof name - 1) == 0)
@@ -134,7 +179,13 @@ inline __attribute__((always_inline)) void ptx(const char *text, T... given)
     else if (IS("cvt.rn.f16x2.f32 "))
         o[0].as<unsigned>() = narrow(o[1].as<float>()) << 16 | narrow(o[2].as<float>());
     else if (IS("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "))
-        multiply(o);
+        multiply(o, halves);
+    else if (IS("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "))
+        multiply(o, bfloats);
+    else if (IS("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "))
+        multiply(o, signed_bytes);
+    else if (IS("mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 "))
+        multiply(o, unsigned_bytes);
     else if (IS("movmatrix.sync.aligned.m8n8.trans.b16 "))
         o[0].as<unsigned>() = transpose(o[1].as<unsigned>());
     else if (IS("ld.global.v4.u32 "))
@@ -145,6 +196,20 @@ inline __attribute__((always_inline)) void ptx(const char *text, T... given)
         simulated_end_copies();
     else if (IS("cp.async.wait_group "))
         simulated_await_copies(o[0].as<unsigned>());
+    else if (IS("ldmatrix.sync.aligned.m8n8.x4.shared.b16 "))
+        load_matrices(o);
+    else if (IS("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "))
+        multiply_wide(o);
+    else if (IS("mbarrier.init."))
+        simulated_make_signal(o[0].as<unsigned>());
+    else if (IS("cp.async.bulk."))
+        simulated_bulk_copy(o[0].as<unsigned>(), o[1].as<const void *>(), o[2].as<unsigned>(),
+                            o[3].as<unsigned>());
+    else if (IS("{ .reg .pred done; again: mbarrier.try_wait.parity."))
+        simulated_await_signal(o[0].as<unsigned>(), o[1].as<unsigned>());
+    else if (IS("wgmma.fence.") || IS("wgmma.commit_group.") || IS("wgmma.wait_group.") ||
+             IS("fence.proxy.") || IS("mbarrier.arrive.expect_tx."))
+        return; /* products end at once, and a bulk copy tells its own size */
     else if (IS("griddepcontrol.wait"))
         simulated_self->has_waited = 1;
     else if (*text && !IS("griddepcontrol.launch_dependents"))

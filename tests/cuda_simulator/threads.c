@@ -11,6 +11,7 @@
 #define STACK_BYTES (64 << 10)
 #define COPY_BYTES 16
 #define MAX_COPIES 256
+#define MAX_SIGNALS 16
 #define UNWRITTEN 0xff /* makes NaN */
 #define GUARD_BYTES 4096
 
@@ -30,10 +31,17 @@ typedef struct {
     char stack[STACK_BYTES];
 } coroutine;
 
+typedef struct {
+    pending_copy copy; /* its `batch` counts those that have arrived */
+    bool is_made;
+} signal_state;
+
 simulated_thread *simulated_self;
 _Alignas(16) unsigned char local_memory[MAX_LOCAL_BYTES + GUARD_BYTES];
 
 static coroutine threads[MAX_BLOCK_SIZE];
+static signal_state signals[MAX_SIGNALS];
+static const char *broken_rule;
 static ucontext_t scheduler;
 static const simulated_launch *running;
 
@@ -88,6 +96,42 @@ void simulated_await_copies(unsigned latest)
     }
 }
 
+static signal_state *signal_at(unsigned address)
+{
+    return &signals[address / 8 % MAX_SIGNALS];
+}
+
+void simulated_make_signal(unsigned signal)
+{
+    *signal_at(signal) = (signal_state){.is_made = true};
+}
+
+void simulated_bulk_copy(unsigned to, const void *from, unsigned bytes, unsigned signal)
+{
+    signal_state *s = signal_at(signal);
+    if (!s->is_made || s->copy.from)
+        broken_rule = "a bulk copy's signal was not free";
+    memset(local_memory + to, UNWRITTEN, bytes);
+    s->copy = (pending_copy){from, to, bytes, s->copy.batch};
+}
+
+void simulated_await_signal(unsigned signal, unsigned parity)
+{
+    pending_copy *copy = &signal_at(signal)->copy;
+    if (copy->batch % 2 != parity)
+        return;
+    if (copy->from)
+        memcpy(local_memory + copy->to, copy->from, copy->bytes);
+    else
+        broken_rule = "a thread waited for a bulk copy that had not begun";
+    *copy = (pending_copy){.batch = copy->batch + 1};
+}
+
+void *simulated_local(unsigned address)
+{
+    return local_memory + address;
+}
+
 static void run_thread(void)
 {
     running->enter(running->parameters);
@@ -125,6 +169,8 @@ const char *simulate_block(const simulated_launch *launch, simulated_index block
 {
     unsigned size = launch->block_size, ended = 0;
     running = launch;
+    broken_rule = NULL;
+    memset(signals, 0, sizeof signals);
     memset(local_memory, UNWRITTEN, launch->local_bytes + GUARD_BYTES);
     for (unsigned i = 0; i < size; i++)
         start_thread(i, block);
@@ -143,5 +189,5 @@ const char *simulate_block(const simulated_launch *launch, simulated_index block
         if (local_memory[launch->local_bytes + i] != UNWRITTEN)
             return "a thread wrote beyond the shared memory that was asked for";
     }
-    return ended == size ? NULL : "some threads ended while others were at a barrier";
+    return ended == size ? broken_rule : "some threads ended while others were at a barrier";
 }

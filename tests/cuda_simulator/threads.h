@@ -25,6 +25,13 @@ void simulated_copy(unsigned to, const void *from, unsigned bytes);
 void simulated_end_copies(void);
 void simulated_await_copies(unsigned latest);
 
+/* cp.async.bulk, one at a time for each mbarrier. These too arrive as late as they may. */
+void simulated_make_signal(unsigned signal);
+void simulated_bulk_copy(unsigned to, const void *from, unsigned bytes, unsigned signal);
+void simulated_await_signal(unsigned signal, unsigned parity);
+
+void *simulated_local(unsigned address);
+
 /* Returns once all threads of the block have called it. */
 void simulated_barrier(void);
 

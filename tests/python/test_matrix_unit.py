@@ -6,10 +6,12 @@ there is one, and on tests/cuda_simulator. Each case names the kernels that must
 
 import math
 import os
+import re
 
 import numpy as np
 import pytest
 import simulator
+from onnx import TensorProto
 from suite import compare
 from suite.graph import Graph
 
@@ -18,6 +20,7 @@ import runnel
 CASES = {}
 KERNELS = {}
 CARD_SEEDS = 3
+LARGE = 3e6  # multiply-adds for each multiprocessor, as in src/gpu/mma/large.c
 
 
 def case(*kernels):
@@ -123,10 +126,98 @@ def long_sum(g):
 
 @case("mma_conv")
 def many_rows(g):
-    """Enough to keep the device busy, so that operands are staged."""
+    """Enough to keep the device busy, so that operands are staged. Warpgroups need whole octets."""
     side = 22 if is_simulated() else 160
     x = image(g, g.pick(64, 72), [side, side + g.integer(0, 5)], "float16")
-    return channels_last(g, conv(g, x, g.pick(120, 128), [2, 2], pads=[1, 0, 0, 1]))
+    return channels_last(g, conv(g, x, g.pick(116, 124), [2, 2], pads=[1, 0, 0, 1]))
+
+
+def large_extents(g, work_per_pixel):
+    """Of an image with enough multiply-adds for the device to count the product as large."""
+    pixels = max(
+        LARGE * (4 if is_simulated() else 144) / work_per_pixel, 520 if is_simulated() else 16500
+    )
+    if 2048 < pixels <= 8192 or 32768 < pixels <= 131072:
+        pixels = 8200 if pixels <= 8192 else 131080  # open extents count as a quarter of the limit
+    width = g.integer(9, 40)
+    return [math.ceil(pixels / width), width]
+
+
+@case("wgmma_conv")
+def large_with_shared_patch(g):
+    channels, columns, taps = g.pick(64, 128, 192), g.pick(40, 64, 136, 256), g.integers(2, 2, 3)
+    x = image(g, channels, large_extents(g, channels * columns * math.prod(taps)), "float16")
+    y = conv(g, x, columns, taps, dilations=g.integers(2, 1, 2), auto_pad="SAME_LOWER")
+    return g.Relu(channels_last(g, y))
+
+
+@case("wgmma_conv")
+def large_window_of_any_form(g):
+    channels, columns = g.pick(40, 64, 136), g.pick(48, 128, 200)
+    x = image(g, channels, large_extents(g, channels * columns), "float16")
+    window = {"strides": g.pick([1, 2], [2, 1]), "pads": g.integers(4, 1, 2)}
+    return channels_last(g, conv(g, x, columns, g.pick([1, 2], [3, 1], [2, 2]), **window))
+
+
+@case("wgmma_conv")
+def large_groups(g):
+    count, channels, columns = g.integer(2, 3), g.pick(40, 64), g.pick(48, 72)
+    x = image(g, count * channels, large_extents(g, count * channels * columns * 3), "float16")
+    return channels_last(
+        g, conv(g, x, count * columns, [3, g.pick(1, 3)], count, auto_pad="SAME_UPPER")
+    )
+
+
+@case("wgmma_conv")
+def large_with_residual(g):
+    terms, columns = g.pick(64, 200, 704), g.pick(64, 256, 328)
+    y = dense(g, g.input([*large_extents(g, terms * columns), terms], "float16"), columns)
+    return g.Relu(g.Add(y, g.input(y.shape, y.dtype)))
+
+
+@case("wgmma_conv")
+def large_with_shortcut(g):
+    """Both convs are one sum, whichever comes first."""
+    columns, stride, channels = g.pick(64, 200), g.integer(1, 2), [g.pick(64, 192) for _ in "ab"]
+    extents = large_extents(g, min(channels) * columns)
+    x = g.Transpose(g.input([2, *extents, channels[0]], "float16"), perm=[0, 3, 1, 2])
+    wide = g.input([2, *(stride * extent for extent in extents), channels[1]], "float16")
+    paths = [(x, 1), (g.Transpose(wide, perm=[0, 3, 1, 2]), stride)][:: g.pick(1, -1)]
+    a, b = (conv(g, source, columns, [1, 1], strides=[step] * 2) for source, step in paths)
+    return channels_last(g, g.Relu(g.Add(a, b)))
+
+
+@case("wgmma_conv", "wgmma_conv")
+def large_with_addend_used_twice(g):
+    x = g.input([*large_extents(g, 128 * 128), 128], "float16")
+    a, b = dense(g, x, 128), dense(g, g.input(x.shape, x.dtype), 128)
+    return g.Mul(g.Add(a, b), g.pick(a, b))
+
+
+@case("wgmma_conv", "wgmma_conv", "warp_norm")
+def large_feed_forward(g):
+    """Few rows, and the norm adds up parts of the second sum."""
+    x = g.input([g.integer(65, 130), g.pick(512, 600) if is_simulated() else 768], "float16")
+    y = dense(
+        g, g.Relu(dense(g, x, 1280 if is_simulated() else 3072)), 72 if is_simulated() else 768
+    )
+    return g.LayerNormalization(y, g.weights([y.shape[1]], x.dtype))
+
+
+@case("interleave", "wgmma_conv")
+def large_planar_stem(g):
+    channels, columns, side = g.pick(3, 3, 7, 12), g.pick(48, 64), g.pick(6, 7)
+    height, width = large_extents(g, channels * columns * side * side)
+    strides, dilations = [g.integer(1, 2), g.pick(1, 2, 2, 3, 4, 8)], [1, g.pick(1, 1, 1, 2)]
+    x = g.input([1, channels, strides[0] * height + side, strides[1] * width + 2 * side])
+    window = {"strides": strides, "dilations": dilations, "pads": g.integers(4, 0, 3)}
+    return channels_last(g, conv(g, x, columns, [side, side], **window))
+
+
+@case("interleave", "wgmma_conv")
+def large_rows_of_floats(g):
+    terms, columns = g.pick(100, 256, 333), g.pick(64, 200)
+    return dense(g, g.input([*large_extents(g, terms * columns), terms]), columns)
 
 
 @case("mma_conv")
@@ -152,6 +243,41 @@ def strided_rows(g):
 def free_extents(g):
     x = image(g, 16, [g.free(7, 12, 1), g.free(9, 6, 30)], "float16")
     return channels_last(g, conv(g, x, 24, [3, 3], strides=[1, 2], auto_pad="SAME_UPPER"))
+
+
+def symmetric_bytes(g, shape):
+    """Weights, and their zero point."""
+    dtype = g.pick("int8", "uint8")
+    return g.weights(shape, dtype), np.array(128 * (dtype == "uint8"), dtype)
+
+
+def zero_point(g, x):
+    return np.array(g.pick(0, 3, 127, -100 if x.dtype == np.int8 else 200), x.dtype)
+
+
+@case("mma_conv")
+def conv_of_bytes(g):
+    count, channels = g.pick(1, 1, 2), g.pick(16, 48, 128)
+    x = image(g, count * channels, g.integers(2, 5, 15), g.pick("int8", "uint8"))
+    weights, zero = symmetric_bytes(g, [count * g.pick(3, 16, 40), channels, *g.integers(2, 1, 3)])
+    window = {"strides": g.integers(2, 1, 2), "pads": g.integers(4, 0, 2), "group": count}
+    return channels_last(g, g.ConvInteger(x, weights, zero_point(g, x), zero, **window))
+
+
+@case("mma_conv")
+def matmul_of_bytes(g):
+    x = g.input([g.pick(1, 30, 500), g.pick(32, 80, 1024)], g.pick("int8", "uint8"))
+    weights, zero = symmetric_bytes(g, [x.shape[1], g.pick(5, 64, 128)])
+    y = g.MatMulInteger(x, weights, zero_point(g, x), zero)
+    return g.Add(y, g.weights([y.shape[1]], "int32"))
+
+
+@case("map", "mma_conv")
+def matmul_of_bfloats(g):
+    """Its numbers are beyond the range of halves."""
+    x = g.Cast(g.input([g.size(), g.pick(24, 256)], "float32", -1e6, 1e6), to=TensorProto.BFLOAT16)
+    weights = g.Cast(g.weights([x.shape[1], g.pick(7, 48)]), to=TensorProto.BFLOAT16)
+    return g.Cast(g.MatMul(x, weights), to=TensorProto.FLOAT)
 
 
 @case("mma_conv_window")
@@ -195,6 +321,17 @@ def cross_attention(g):
     return attend(g, q, k, g.input([2, heads, keys, g.pick(24, width)], "float16"))
 
 
+@case("mma_attention")
+def attention_of_any_width(g):
+    queries, keys = g.size(40), g.pick(5, 16, 70)
+    key_width, value_width = (g.pick(3, 20, 26, 136, 256, 300) for _ in range(2))
+    dtype = g.pick("float16", "float32")
+    q, k = (
+        g.factor([1, 2, n, key_width], dtype, key_width**0.5, constant=0) for n in (queries, keys)
+    )
+    return attend(g, q, k, g.input([1, 2, keys, value_width], dtype))
+
+
 @case("mma_conv", "mma_attention", "mma_conv", "warp_norm")
 def transformer_layer(g):
     tokens, heads, width = g.pick(20, 33, g.free(40, 9, 17)), g.integer(2, 3), g.pick(16, 64)
@@ -221,6 +358,17 @@ def padding_mask_of_queries(rng, shape):
     return padding_mask(rng, shape[:-1])[..., None]
 
 
+@case("mma_conv", "warp_norm")
+def long_sum_and_norm(g):
+    """The norm adds up parts of the sum."""
+    rows, width = g.pick(1, 8, g.free(7, 20)), g.pick(12, 16)
+    x = g.input([rows, g.pick(6144, 9216)], "float16")
+    weights = g.factor([width, x.shape[1]], x.dtype, x.shape[1], constant=1)
+    y = g.Gemm(x, weights, g.pick(None, g.weights([width], x.dtype)), transB=1)
+    y = g.Add(g.pick(lambda: y, lambda: dense(g, x, width))(), g.input([rows, width], x.dtype))
+    return g.LayerNormalization(y, g.weights([width], x.dtype))
+
+
 @case("warp_norm")
 def layer_norm(g):
     width = g.pick(4, 20, 96, 132, 768)
@@ -234,7 +382,8 @@ def problem_of(name, seed, device, **options):
     """What is wrong with the case on this device, or None."""
     graph = Graph(name, seed, CASES)
     model = graph.model().SerializeToString()
-    reference = runnel.Session(model, device="cpu" if name == "many_rows" else "reference")
+    is_large = name == "many_rows" or name.startswith("large")
+    reference = runnel.Session(model, device="cpu" if is_large else "reference")
     session = runnel.Session(model, device=device, precision="f16", strict=True, **options)
     for inputs in graph.runs(repeats=1 if is_simulated() else 3):
         results = session.run(inputs)
@@ -278,14 +427,58 @@ def test_on_card(card, name, seed):
     assert not (problem := problem_of(name, seed, card)), problem
 
 
+def test_replayed_branches_give_what_launches_in_a_row_do(card):
+    """There are more launches than one set of branches holds, and tensors share memory."""
+
+    def branches(g):
+        x = image(g, 32, [20, 20], "float16")
+        for _ in range(12):
+            arms = [conv(g, x, 8, [side] * 2, auto_pad="SAME_UPPER") for side in (1, 3, 5, 7)]
+            x = g.Concat(*(conv(g, g.Relu(arm), 8, [1, 1]) for arm in arms), axis=1)
+        return x
+
+    graph = Graph("branches", 0, {"branches": branches})
+    session = runnel.Session(graph.model().SerializeToString(), device=card, strict=True)
+    inputs = next(graph.runs())
+    first, *replayed = (next(iter(session.run(inputs).values())) for _ in range(50))
+    assert first.std() > 0 and all(np.array_equal(first, result) for result in replayed)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_on_simulator(simulated, name, seed):
     assert not (problem := simulated.submit(problem_of, name, seed, "cuda").result()), problem
 
 
+def spread_of_nan(device):
+    """Where the result is NaN for one such pixel: on the device, and on the CPU."""
+
+    def stem(g):
+        x = g.input([1, 3, 8, 1100])
+        return conv(g, x, 64, [7, 7], strides=[2, 2], pads=[3] * 4)
+
+    graph = Graph("stem", 0, {"stem": stem})
+    inputs = next(graph.runs())
+    next(iter(inputs.values()))[0, 1, 4, 100] = np.nan
+    model = graph.model().SerializeToString()
+    sessions = [runnel.Session(model, device=device, precision="f16"), runnel.Session(model, "cpu")]
+    masks = [np.isnan(*session.run(inputs).values()) for session in sessions]
+    assert "interleave" in [step["kernel"] for step in sessions[0].plan()["steps"]]
+    return masks
+
+
+def test_nan_stays_within_the_windows_that_hold_it(simulated):
+    got, want = simulated.submit(spread_of_nan, "cuda").result()
+    assert want.any() and np.array_equal(got, want)
+
+
 def test_many_rows_are_staged(simulated, folder):
     assert not simulated.submit(problem_of, "many_rows", 0, "cuda").result()
     assert any("#define STAGED 1" in source.read_text() for source in folder.glob("*.cu"))
+
+
+def test_a_long_sum_is_split(simulated, folder):
+    assert not simulated.submit(problem_of, "long_sum_and_norm", 0, "cuda").result()
+    assert any(re.search("#define PARTS [2-9]", cu.read_text()) for cu in folder.glob("*.cu"))
 
 
 def compilations_with_tuning(cache_dir):

@@ -226,12 +226,12 @@ def test_halves_on_the_simulator(simulated, name):
     assert name != "attention" or "mma_attention" in kernels
 
 
-def check_many_lanes():
+def check_many_lanes(columns):
     """Enough rows for the matrix unit's operands to be staged, from lanes at two positions."""
     net = Net("many", batch=1)
     x = net.input(1, None, WIDTH)
     wide = Sequence(time_middle(net, net.Relu(dense(net, x, columns=64))), 64)
-    y = convolve(net, wide, 4, 128, dilations=[9], pads=[27, 0])
+    y = convolve(net, wide, 4, columns, dilations=[9], pads=[27, 0])
     stream = net.stream(y, device="cuda", pulse=16, lanes=64, precision="f16", strict=True)
     feeds, pieces = [net.feeds(64) for _ in range(64)], [[] for _ in range(64)]
     for lanes in [range(40), *[range(64)] * 3]:
@@ -241,7 +241,8 @@ def check_many_lanes():
 
 
 @pytest.mark.slow
-def test_many_lanes_are_staged_from_the_ring(simulated, folder):
-    assert "ring_read" not in simulated.submit(check_many_lanes).result()
+@pytest.mark.parametrize("columns, mark", [(124, "STAGED 1"), (128, "TAPS_IN_ONE_PIECE 1")])
+def test_many_lanes_are_staged_from_the_ring(simulated, folder, columns, mark):
+    assert "ring_read" not in simulated.submit(check_many_lanes, columns).result()
     sources = [source.read_text() for source in folder.glob("*.cu")]
-    assert any("#define STAGED 1" in text and "WINDOW_LOADS(x" in text for text in sources)
+    assert any(f"#define {mark}" in text and "WINDOW_LOADS(x" in text for text in sources)

@@ -104,6 +104,17 @@ FUNCTION f16 narrow_f16(float value)
     return bits;
 }
 
+FUNCTION u32 pack_halves(float low, float high)
+{
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return narrow_f16(low) | (u32)narrow_f16(high) << 16;
+#endif
+}
+
 #define round_f16(value) widen_f16(narrow_f16(value))
 #define load_f16(p, i) widen_f16((p)[i])
 #define store_f16(p, i, value) ((p)[i] = narrow_f16(value))
@@ -116,5 +127,5 @@ FUNCTION f32x4 load4_f16(const f16 *p, int i)
 
 FUNCTION void store4_f16(f16 *p, int i, f32x4 v)
 {
-    *(u16x4 *)(p + i) = {narrow_f16(v.x), narrow_f16(v.y), narrow_f16(v.z), narrow_f16(v.w)};
+    *(u32x2 *)(p + i) = {pack_halves(v.x, v.y), pack_halves(v.z, v.w)};
 }

@@ -2,13 +2,19 @@
  *
  * A group takes 16 queries of one head. Its SPLIT warps share out the keys, 16 at a time, each with
  * a running maximum and sum, and meet in shared memory. The inner epilogue scales and masks the
- * scores. Along the head's width, a multiple of 8, all four tensors are contiguous. */
+ * scores. Along the head's width all four tensors are contiguous, and if they are ALIGNED, in whole
+ * octets.
+ *
+ * Registers hold SLICE of that width. Wider keys are read a slice at a time, and wider values are
+ * shared out among groups, which each work out the scores. */
 
 #include "warp.clh"
 
 #define BLOCK 16 /* queries or keys; a lane has a part in one of the first 8, and the one 8 on */
-#define KEY_STEPS ((KEY_WIDTH + 31) / 32)
-#define VALUE_STEPS ((VALUE_WIDTH + 31) / 32)
+#define KEY_STEPS (((KEY_WIDTH < SLICE ? KEY_WIDTH : SLICE) + 31) / 32)
+#define OWN_WIDTH (VALUE_WIDTH < SLICE ? VALUE_WIDTH : SLICE)
+#define VALUE_STEPS ((OWN_WIDTH + 31) / 32)
+#define FIRST_COLUMN (VALUE_WIDTH > SLICE ? GROUP_ID_Y * SLICE : 0)
 #define PITCH (VALUE_STEPS * 8 + 1) /* in fours */
 
 /* Where the head starts in each tensor. */
@@ -39,6 +45,18 @@ FUNCTION Head locate_head(PARAMETERS, int number)
     return head;
 }
 
+/* An octet, with zeros after the first `count`. */
+template <typename T> FUNCTION u32x4 load_some(const T *p, int i, int count)
+{
+    if (ALIGNED)
+        return load_octet(p, i, count > 0);
+    float got[8];
+    UNROLL
+    for (int j = 0; j < 8; j++)
+        got[j] = j >= count ? 0.0f : sizeof(T) == 2 ? widen_f16(p[i + j]) : p[i + j];
+    return pack_octet(got);
+}
+
 /* The lane's part of a block of rows; zeros beyond `rows` and `width`. */
 template <int STEPS, typename T>
 FUNCTION void load_block(u32x4 (&block)[STEPS][2], const T *p, int first, int rows, int pitch,
@@ -49,7 +67,7 @@ FUNCTION void load_block(u32x4 (&block)[STEPS][2], const T *p, int first, int ro
         UNROLL
         for (int half = 0; half < 2; half++) {
             int row = first + half * 8 + QUAD, at = step * 32 + QUAD_LANE * 8;
-            block[step][half] = load_octet(p, row * pitch + at, row < rows && at < width);
+            block[step][half] = load_some(p, row * pitch + at, row < rows ? width - at : 0);
         }
     }
 }
@@ -78,14 +96,21 @@ FUNCTION float weigh(float *scores, float *largest, float *weight)
     return shrink;
 }
 
-FUNCTION void attend(PARAMETERS, Head head, const u32x4 (&queries)[KEY_STEPS][2], int first_query,
-                     int first_key, Running *run)
+/* Returns the weights as the unit's left operand, and leaves what rounding took from them. */
+FUNCTION u32x4 take_halves(float (*w)[4])
 {
-    u32x4 keys[KEY_STEPS][2], values[VALUE_STEPS][2];
-    load_block(keys, k + head.k, first_key, KEYS, K_PITCH, KEY_WIDTH);
-    load_block(values, v + head.v, first_key, KEYS, V_PITCH, VALUE_WIDTH);
+    u32x4 halves = {pack_halves(w[0][0], w[0][1]), pack_halves(w[1][0], w[1][1]),
+                    pack_halves(w[0][2], w[0][3]), pack_halves(w[1][2], w[1][3])};
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        w[i / 4][i % 4] -= round_f16(w[i / 4][i % 4]);
+    return halves;
+}
 
-    f32x4 products[2] = {SPLAT(f32, 0), SPLAT(f32, 0)};
+typedef u32x4 KeySlice[KEY_STEPS][2];
+
+FUNCTION void multiply_slices(f32x4 *products, const KeySlice &queries, const KeySlice &keys)
+{
     UNROLL
     for (int step = 0; step < KEY_STEPS; step++) {
         u32x4 upper = queries[step][0], lower = queries[step][1];
@@ -96,6 +121,25 @@ FUNCTION void attend(PARAMETERS, Head head, const u32x4 (&queries)[KEY_STEPS][2]
             multiply_tiles(&products[half], {upper.z, lower.z, upper.w, lower.w}, key.z, key.w);
         }
     }
+}
+
+/* `queries` is their first slice. */
+FUNCTION void attend(PARAMETERS, Head head, const KeySlice &queries, int first_query, int first_key,
+                     Running *run)
+{
+    KeySlice keys, more_queries;
+    u32x4 values[VALUE_STEPS][2];
+    f32x4 products[2] = {SPLAT(f32, 0), SPLAT(f32, 0)};
+    NO_UNROLL
+    for (int at = SLICE; at < KEY_WIDTH; at += SLICE) {
+        load_block(more_queries, q + head.q + at, first_query, QUERIES, Q_PITCH, KEY_WIDTH - at);
+        load_block(keys, k + head.k + at, first_key, KEYS, K_PITCH, KEY_WIDTH - at);
+        multiply_slices(products, more_queries, keys);
+    }
+    load_block(keys, k + head.k, first_key, KEYS, K_PITCH, KEY_WIDTH);
+    load_block(values, v + head.v + FIRST_COLUMN, first_key, KEYS, V_PITCH,
+               VALUE_WIDTH - FIRST_COLUMN);
+    multiply_slices(products, queries, keys);
 
     float scores[2][4], shrink[2];
     UNROLL
@@ -112,16 +156,17 @@ FUNCTION void attend(PARAMETERS, Head head, const u32x4 (&queries)[KEY_STEPS][2]
     }
 
     /* Transposing pair j of the lanes' octets leaves each lane the sums for that same pair. */
-    u32x4 weights = {
-        pack_halves(scores[0][0], scores[0][1]), pack_halves(scores[1][0], scores[1][1]),
-        pack_halves(scores[0][2], scores[0][3]), pack_halves(scores[1][2], scores[1][3])};
+    u32x4 weights = take_halves(scores), rests = take_halves(scores);
     UNROLL
     for (int step = 0; step < VALUE_STEPS; step++) {
         UNROLL
         for (int j = 0; j < 4; j++) {
             run->sums[step][j] *= VECTOR(f32, shrink[0], shrink[0], shrink[1], shrink[1]);
-            multiply_tiles(&run->sums[step][j], weights, transpose_tile(LANE(values[step][0], j)),
-                           transpose_tile(LANE(values[step][1], j)));
+            u32 upper = transpose_tile(LANE(values[step][0], j));
+            u32 lower = transpose_tile(LANE(values[step][1], j));
+            multiply_tiles(&run->sums[step][j], weights, upper, lower);
+            if (KEEPS_RESTS)
+                multiply_tiles(&run->sums[step][j], rests, upper, lower);
         }
     }
 }
@@ -179,17 +224,21 @@ KERNEL
     head.v = v_in_store(ARGUMENTS, head.v);
 #endif
 
-    u32x4 queries[KEY_STEPS][2];
+    KeySlice queries;
     load_block(queries, q + head.q, first_query, QUERIES, Q_PITCH, KEY_WIDTH);
     for (int first_key = WARP * BLOCK; first_key < KEYS; first_key += SPLIT * BLOCK)
         attend(ARGUMENTS, head, queries, first_query, first_key, &run);
     share(&run, sums[WARP], totals[WARP]);
     BARRIER();
 
-    for (int i = LOCAL_ID; i < BLOCK * VALUE_WIDTH / 4; i += GROUP_SIZE) {
-        int query = QUOTIENT(i, VALUE_WIDTH / 4), four = REMAINDER(i, VALUE_WIDTH / 4);
-        if (first_query + query < QUERIES)
-            EMIT4(head.y + (first_query + query) * Y_PITCH + four * 4,
-                  merge(sums, totals, query, four));
+    const int fours = (OWN_WIDTH + 3) / 4;
+    for (int i = LOCAL_ID; i < BLOCK * fours; i += GROUP_SIZE) {
+        int query = QUOTIENT(i, fours), four = REMAINDER(i, fours);
+        int column = FIRST_COLUMN + four * 4;
+        if (first_query + query >= QUERIES || column >= VALUE_WIDTH)
+            continue;
+        f32x4 result = merge(sums, totals, query, four);
+        EMIT_SOME(head.y + (first_query + query) * Y_PITCH + column, result, VALUE_WIDTH - column,
+                  ALIGNED);
     }
 }

@@ -41,12 +41,8 @@ KERNEL
     Product product;
     begin_product(ARGUMENTS, &product, sums);
     UNROLL
-    for (int r = 0; r < OWN_ROWS; r++) {
-        int row = min(ROW_GROUP * GROUP_ROWS + OWN_ROW(r), ROWS - 1);
-        int line = QUOTIENT(row, OUT_W);
-        product.pixels[r] = locate_pixel(ARGUMENTS, QUOTIENT(line, OUT_H), REMAINDER(line, OUT_H),
-                                         REMAINDER(row, OUT_W));
-    }
+    for (int r = 0; r < OWN_ROWS; r++)
+        product.pixels[r] = locate_row(ARGUMENTS, ROW_GROUP * GROUP_ROWS + OWN_ROW(r), ROWS);
     WAIT_FOR_INPUTS();
 
     Fetched4 fetched[ITEMS];
@@ -62,7 +58,8 @@ KERNEL
         Item item = own_item(ARGUMENTS, i);
         if (item.count <= 0)
             continue;
-        f32x4 result = total(sums, item.row, item.four);
+        Total sum = total(sums, item.row, item.four);
+        VECTOR_OF(RESULT) result = RESULT4(sum);
         if (COLUMNS % 4 == 0) {
             STORE4(y, item.index, APPLY4(fetched[i], result));
         } else {

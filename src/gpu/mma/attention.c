@@ -10,8 +10,9 @@
 #include "ops/matmul.h"
 #include "ops/softmax.h"
 
-#define BLOCK 16 /* queries of a group, and keys that a warp takes at a time */
-#define MAX_WIDTH 128
+#define BLOCK 16     /* queries of a group, and keys that a warp takes at a time */
+#define SLICE 128    /* of a head's width */
+#define MAX_SLICES 8 /* of values; beyond, storing the scores is cheaper than repeating them */
 #define MAX_SPLIT 8
 
 enum { Q, K, V, Y, TENSORS };
@@ -23,15 +24,16 @@ typedef struct {
 
 /* ---- Recognising ---- */
 
+/* Prefers octets to a claimed copy, and either to single elements. */
 static bool find_view(const rn_draft *draft, rn_value *value, bool transposed, rn_view *out)
 {
     const rn_view views[] = {rn_view_deepest(value), rn_view_dense(value)};
-    for (size_t i = 0; i < RN_COUNT_OF(views) && rn_mma_takes(draft, value); i++) {
-        *out = views[i];
+    for (int i = 0; i < 4 && rn_mma_takes(draft, value); i++) {
+        *out = views[i % 2];
         if (transposed)
             rn_view_transpose(out);
-        if (rn_view_has_runs(out, RN_MMA_OCTET))
-            return out->shape.dims[out->shape.rank - 1] <= MAX_WIDTH;
+        if (rn_view_has_runs(out, i < 2 ? RN_MMA_OCTET : 1))
+            return true;
     }
     return false;
 }
@@ -93,7 +95,7 @@ static bool find_attention(const rn_draft *draft, const rn_node *node, attention
     return find_view(draft, a->scores->in[0], first->transpose_a, &a->views[Q]) &&
            find_view(draft, a->scores->in[1], !first->transpose_b, &a->views[K]) &&
            find_view(draft, mix->in[1], second->transpose_b, &a->views[V]) &&
-           rn_view_has_runs(&a->views[Y], RN_MMA_OCTET);
+           rn_view_has_runs(&a->views[Y], 1) && rn_dim(mix->out[0], -1) <= MAX_SLICES * SLICE;
 }
 
 static bool suits(const rn_draft *draft, const rn_node *node)
@@ -183,8 +185,10 @@ static void declare_tensors(rn_launch *launch, const attention *a, const rn_shap
         {"v", "V_START", "V_STRIDES", "V_PITCH"},
         {NULL, "Y_START", "Y_STRIDES", "Y_PITCH"},
     };
+    bool aligned = true;
     for (int i = 0; i < TENSORS; i++) {
         const rn_view *view = &a->views[i];
+        aligned = aligned && rn_view_has_runs(view, RN_MMA_OCTET);
         int own = view->shape.rank - 2;
         int64_t strides[RN_MAX_RANK] = {0};
         memcpy(strides + heads->rank - own, view->strides, (size_t)own * sizeof strides[0]);
@@ -198,6 +202,7 @@ static void declare_tensors(rn_launch *launch, const attention *a, const rn_shap
         else if (names[i].operand)
             rn_launch_read(launch, names[i].operand, view->base);
     }
+    rn_launch_constant(launch, "ALIGNED", aligned);
 }
 
 /* As many warps as there are blocks of keys, while the device has room for them. */
@@ -223,7 +228,8 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
     rn_shape heads = scores.batch.rank > 0 ? scores.batch : RN_SHAPE(1);
     int64_t width = rn_dim(a.mix->out[0], -1);
     int64_t groups = rn_shape_count(&heads) * rn_ceil_div(scores.m, BLOCK);
-    int split = choose_split(draft, groups, scores.n, width);
+    int64_t slices = rn_ceil_div(width, SLICE);
+    int split = choose_split(draft, groups * slices, scores.n, rn_min_i64(width, SLICE));
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "mma_attention", rn_kernel_mma_attention);
@@ -233,6 +239,8 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
     rn_launch_extent(&launch, "KEYS", scores.n);
     rn_launch_constant(&launch, "KEY_WIDTH", scores.k);
     rn_launch_constant(&launch, "VALUE_WIDTH", width);
+    rn_launch_constant(&launch, "KEEPS_RESTS", !draft->settings->half);
+    rn_launch_constant(&launch, "SLICE", SLICE);
     rn_launch_constant(&launch, "SPLIT", split);
     rn_launch_constant(&launch, "NAN_IS_ZERO", a.softmax->expr.count > 0);
     declare_tensors(&launch, &a, &heads);
@@ -240,7 +248,7 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
     rn_launch_result(&launch, node);
     if (node != a.mix)
         rn_draft_claim(draft, a.mix);
-    return rn_launch_grid(&launch, groups, 1, 1, split * RN_WARP_SIZE);
+    return rn_launch_grid(&launch, groups, slices, 1, split * RN_WARP_SIZE);
 }
 
 const rn_variant rn_variant_mma_attention = {&rn_op_matmul, suits, plan};

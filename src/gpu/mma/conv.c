@@ -4,8 +4,10 @@
 #include <math.h>
 
 #include "gpu/embedded.h"
+#include "gpu/mma/large.h"
 #include "gpu/mma/mma.h"
 #include "gpu/mma/tiling.h"
+#include "gpu/mma/weights.h"
 #include "ops/matmul.h"
 #include "ops/pool.h"
 #include "ops/reduce.h"
@@ -21,6 +23,13 @@ typedef struct {
     rn_follower follower;
     window_kind kind;
 } fusion;
+
+static void declare_product(rn_launch *launch, const rn_mma_product *product)
+{
+    rn_mma_declare_input(launch, product);
+    rn_launch_constant(launch, "IDENTITY_PRODUCT", product->part_count == 0);
+    rn_mma_declare_weights(launch, "weights", "bias", product, rn_plain_weight_layout(product));
+}
 
 static rn_status launch_tiling(rn_launch launch, const rn_mma_product *product,
                                const rn_follower *follower, const rn_tiling *tiling)
@@ -60,9 +69,12 @@ static rn_status launch_tilings(const rn_launch *launch, const rn_mma_product *p
 
 rn_status rn_mma_plan_product(rn_draft *draft, const rn_mma_product *product, const rn_node *node)
 {
+    if (rn_suits_warpgroups(draft, product))
+        return rn_plan_for_warpgroups(draft, product, node);
+
     rn_launch launch;
     rn_launch_begin(&launch, draft, "mma_conv", rn_kernel_mma_conv);
-    rn_mma_declare(&launch, product);
+    declare_product(&launch, product);
     rn_launch_extent(&launch, "ROWS", product->images * rn_mma_pixels(product));
     rn_launch_result(&launch, node);
     return launch_tilings(&launch, product, NULL);
@@ -71,13 +83,13 @@ rn_status rn_mma_plan_product(rn_draft *draft, const rn_mma_product *product, co
 static bool suits_product(const rn_draft *draft, const rn_node *node)
 {
     rn_mma_product product;
-    return rn_mma_describe(draft, node, &product);
+    return rn_mma_describe_any(draft, node, &product);
 }
 
 static rn_status plan_product(rn_draft *draft, const rn_node *node)
 {
     rn_mma_product product;
-    rn_mma_describe(draft, node, &product);
+    rn_mma_describe_any(draft, node, &product);
     return rn_mma_plan_product(draft, &product, node);
 }
 
@@ -142,16 +154,6 @@ static bool find_follower(const rn_draft *draft, const rn_node *node, fusion *ou
     return out->follower.axes[0].dilation == 1 && out->follower.axes[1].dilation == 1;
 }
 
-/* The estimate for the best tiling; infinite if there is none. */
-static double nanoseconds(const rn_draft *draft, const rn_mma_product *product,
-                          const rn_follower *follower)
-{
-    rn_tiling best;
-    bool possible = (!follower || product->columns % 4 == 0) &&
-                    rn_choose_tilings(draft, product, follower, &best, 1) > 0;
-    return possible ? best.nanoseconds : INFINITY;
-}
-
 /* Takes the conv before the window along, unless its sum is so long that the overlap of patches
  * would cost more than a kernel. Of windows on their own, only a depthwise conv gains by a patch.
  */
@@ -161,11 +163,12 @@ static bool find_fusion(const rn_draft *draft, const rn_node *node, fusion *out)
         return false;
     rn_value *between = node->in[0];
     rn_mma_product identity = rn_mma_identity(between);
-    double alone = nanoseconds(draft, &identity, &out->follower);
+    double alone = rn_estimate_product(draft, &identity, &out->follower);
     if (rn_used_once(between) &&
         rn_mma_describe(draft, rn_made_by(between, &rn_op_conv), &out->product) &&
-        nanoseconds(draft, &out->product, &out->follower) <
-            nanoseconds(draft, &out->product, NULL) + alone)
+        !(out->product.gathers && rn_suits_warpgroups(draft, &out->product)) &&
+        rn_estimate_product(draft, &out->product, &out->follower) <
+            rn_estimate_product(draft, &out->product, NULL) + alone)
         return true;
     out->product = identity;
     return out->kind == WINDOW_WEIGHTED && isfinite(alone);
@@ -215,7 +218,7 @@ static rn_status plan_fusion(rn_draft *draft, const rn_node *node)
     rn_launch launch;
     rn_launch_begin(&launch, draft, f.product.part_count > 0 ? "mma_conv_window" : "patch_window",
                     rn_kernel_mma_conv_window);
-    rn_mma_declare(&launch, &f.product);
+    declare_product(&launch, &f.product);
     rn_launch_constant(&launch, "WINDOW", f.kind);
     for (int k = 0; k < 2; k++) {
         const rn_window_axis *axis = &f.follower.axes[k];

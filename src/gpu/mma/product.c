@@ -1,11 +1,8 @@
-/* product.c: describes convolutions and matmuls alike, and packs their weights. */
+/* product.c: describes convolutions and matmuls alike. */
 #include "gpu/mma/product.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "base/half.h"
 #include "gpu/ring.h"
 #include "gpu/view.h"
 #include "ops/blocks.h"
@@ -104,19 +101,62 @@ static bool describe_matmul(const rn_node *node, rn_mma_product *out)
     return rows.shape.rank <= 3;
 }
 
-bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product *out)
+static bool describe(const rn_node *node, rn_mma_product *out)
 {
     if (!node || (node->op != &rn_op_conv && node->op != &rn_op_matmul))
         return false;
     rn_value *weights = node->in[WEIGHTS], *bias = node->in[BIAS];
-    if (!rn_mma_takes(draft, node->in[INPUT]) || !rn_mma_takes(draft, weights) ||
-        !rn_is_weight(weights) || rn_made_by(weights, &rn_op_blocks) ||
-        (bias && !rn_is_weight(bias)))
+    if (rn_count(node->in[INPUT]) == 0 || rn_count(weights) == 0 || !rn_is_weight(weights) ||
+        rn_made_by(weights, &rn_op_blocks) || (bias && !rn_is_weight(bias)))
         return false;
 
     *out = (rn_mma_product){.parts = {{weights, bias, false, rn_dim(node->out[0], -1)}},
                             .part_count = 1};
     return node->op == &rn_op_conv ? describe_conv(node, out) : describe_matmul(node, out);
+}
+
+bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product *out)
+{
+    return rn_caps(draft)->ptx_level >= RN_MMA_PTX_LEVEL && describe(node, out) &&
+           rn_mma_takes(draft, node->in[INPUT]) && rn_mma_takes(draft, node->in[WEIGHTS]);
+}
+
+/* The weights must be symmetric: the zero point of any others would take a sum of each row. */
+static bool pair_bytes(const rn_node *node, rn_mma_product *p)
+{
+    const rn_conv_attrs *conv = node->attrs;
+    const rn_matmul_attrs *matmul = node->attrs;
+    bool is_conv = node->op == &rn_op_conv;
+    rn_type type = p->x_type, weight_type = node->in[WEIGHTS]->type;
+    p->factors = type == RN_U8 ? RN_MMA_UNSIGNED : RN_MMA_SIGNED;
+    p->x_zero = is_conv ? conv->x_zero : matmul->a_zero;
+    bool fits =
+        rn_type_is_byte(type) && rn_type_is_byte(weight_type) && p->x_zero >= rn_type_min(type) &&
+        p->x_zero <= rn_type_max(type) &&
+        (is_conv ? conv->weight_zero : matmul->b_zero) == rn_type_min(weight_type) - INT8_MIN;
+
+    int64_t *counts[] = {&p->channels, &p->start, &p->image_stride, &p->axes[0].stride,
+                         &p->axes[1].stride};
+    for (size_t i = 0; i < RN_COUNT_OF(counts); i++) {
+        fits = fits && *counts[i] / 2 % RN_MMA_OCTET == 0;
+        *counts[i] /= 2;
+    }
+    return fits;
+}
+
+bool rn_mma_describe_any(const rn_draft *draft, const rn_node *node, rn_mma_product *out)
+{
+    if (rn_mma_describe(draft, node, out))
+        return true;
+    rn_ring_view ring;
+    if (rn_caps(draft)->ptx_level < RN_MMA_PTX_LEVEL || !describe(node, out) || out->gathers ||
+        rn_find_ring_view(out->x, &ring))
+        return false;
+    out->factors = RN_MMA_BFLOATS;
+    bool fits =
+        (out->x_type == RN_BF16 && node->in[WEIGHTS]->type == RN_BF16) || pair_bytes(node, out);
+    out->x_type = RN_F16;
+    return fits;
 }
 
 rn_mma_product rn_mma_identity(rn_value *image)
@@ -160,110 +200,6 @@ bool rn_mma_join(rn_mma_product *product, const rn_mma_product *other)
     return true;
 }
 
-/* ---- Packing ---- */
-
-/* Where channels lie far apart, as in a planar image, the sum goes through taps fastest. */
-static bool takes_taps_first(const rn_mma_product *product)
-{
-    return product->gathers && product->channel_stride != 1;
-}
-
-static int64_t padded_columns(const rn_mma_product *product)
-{
-    return rn_round_up(product->columns, RN_MMA_TILE_COLUMNS);
-}
-
-/* The place of a column of the result among those of all groups, each padded to whole tiles. */
-static int64_t packed_column(const rn_mma_product *product, int64_t column)
-{
-    return column / product->columns * padded_columns(product) + column % product->columns;
-}
-
-/* Where a term of a tile's first column goes among a step's halves. A lane has 8 terms, for two
- * instructions, each of which takes two pairs of them from each of the lane's two columns. */
-static int place_in_step(const rn_mma_product *product, int term)
-{
-    int lane = product->gathers ? term % 4 : term / RN_MMA_OCTET;
-    int own = product->gathers ? term / 4 : term % RN_MMA_OCTET;
-    return (own / 4 * RN_WARP_SIZE + lane) * RN_MMA_OCTET + own / 2 % 2 * 4 + own % 2;
-}
-
-static uint16_t half_at(rn_type type, const void *data, int64_t index)
-{
-    return type == RN_F16 ? ((const uint16_t *)data)[index]
-                          : rn_f16_from_float(((const float *)data)[index]);
-}
-
-static void pack_part(const rn_mma_product *product, const rn_mma_part *part, const void *source,
-                      int64_t first_column, uint16_t *packed)
-{
-    const int64_t step_halves = RN_MMA_STEP * RN_MMA_TILE_COLUMNS, steps = rn_mma_steps(product);
-    const int64_t taps = rn_mma_taps(product), terms = taps * product->channels;
-    const bool taps_first = takes_taps_first(product);
-    int places[RN_MMA_STEP];
-    for (int term = 0; term < RN_MMA_STEP; term++)
-        places[term] = place_in_step(product, term);
-
-    for (int64_t n = 0; n < part->columns; n++) {
-        int64_t column = packed_column(product, first_column + n);
-        int64_t in_tile = column % RN_MMA_TILE_COLUMNS;
-        uint16_t *to = packed + column / RN_MMA_TILE_COLUMNS * steps * step_halves +
-                       in_tile / 2 * 4 * RN_MMA_OCTET + in_tile % 2 * 2;
-        for (int64_t term = 0; term < terms; term++) {
-            int64_t k = taps_first ? term % taps * product->channels + term / taps : term;
-            int64_t from = part->columns_last ? k * part->columns + n : n * terms + k;
-            to[term / RN_MMA_STEP * step_halves + places[term % RN_MMA_STEP]] =
-                half_at(part->weights->type, source, from);
-        }
-    }
-}
-
-static void pack_weights(const void *context, const void *const *sources, void *packed)
-{
-    const rn_mma_product *product = context;
-    int64_t first = 0;
-    for (int i = 0; i < product->part_count; first += product->parts[i++].columns)
-        pack_part(product, &product->parts[i], sources[i], first, packed);
-}
-
-static void pack_bias(const void *context, const void *const *sources, void *packed)
-{
-    const rn_mma_product *product = context;
-    int64_t first = 0;
-    for (int i = 0; i < product->part_count; first += product->parts[i++].columns) {
-        const rn_mma_part *part = &product->parts[i];
-        for (int64_t n = 0; part->bias && n < part->columns; n++)
-            ((float *)packed)[packed_column(product, first + n)] =
-                (float)rn_load_float(part->bias->type, sources[i], n);
-    }
-}
-
-static void declare_weights(rn_launch *launch, const rn_mma_product *product)
-{
-    char layout[160];
-    rn_packing weights = {.layout = layout, .pack = pack_weights, .context = product};
-    rn_packing bias = {.layout = layout, .pack = pack_bias, .context = product};
-    int64_t columns[RN_MMA_MAX_PARTS] = {0};
-    int transposed = 0;
-    for (int i = 0; i < product->part_count; i++) {
-        weights.sources[i] = product->parts[i].weights;
-        bias.sources[i] = product->parts[i].bias;
-        columns[i] = product->parts[i].columns;
-        transposed |= product->parts[i].columns_last << i;
-    }
-
-    int64_t all_columns = product->groups * padded_columns(product);
-    weights.bytes = (size_t)(all_columns * rn_mma_steps(product) * RN_MMA_STEP) * sizeof(uint16_t);
-    snprintf(layout, sizeof layout, "mma weights %" PRId64 " %d %d %d", product->groups, transposed,
-             product->gathers, takes_taps_first(product));
-    rn_launch_packed(launch, "weights", RN_F16, &weights);
-
-    bias.bytes = (size_t)all_columns * sizeof(float);
-    snprintf(layout, sizeof layout, "mma bias %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64,
-             product->groups, columns[0], columns[1], columns[2]);
-    rn_launch_packed(launch, "bias", RN_F32, &bias);
-}
-
 /* ---- Definitions ---- */
 
 static bool is_padded(const rn_draft *draft, const rn_window_axis *window)
@@ -283,13 +219,13 @@ static void declare_axis(rn_launch *launch, const rn_mma_axis *axis, bool across
     rn_launch_number(launch, across ? "X_ACROSS" : "X_DOWN", axis->stride);
 }
 
-void rn_mma_declare(rn_launch *launch, const rn_mma_product *product)
+void rn_mma_declare_input(rn_launch *launch, const rn_mma_product *product)
 {
     rn_launch_constant(launch, "GROUPS", product->groups);
     rn_launch_constant(launch, "CHANNELS", product->channels);
     rn_launch_constant(launch, "COLUMNS", product->columns);
     rn_launch_constant(launch, "GATHER", product->gathers);
-    rn_launch_constant(launch, "TAPS_FIRST", takes_taps_first(product));
+    rn_launch_constant(launch, "TAPS_FIRST", rn_mma_takes_taps_first(product));
     rn_launch_constant(launch, "PADDED",
                        is_padded(launch->draft, &product->axes[0].window) ||
                            is_padded(launch->draft, &product->axes[1].window));
@@ -298,8 +234,11 @@ void rn_mma_declare(rn_launch *launch, const rn_mma_product *product)
     rn_launch_extent(launch, "X_CHANNEL", product->channel_stride);
     declare_axis(launch, &product->axes[0], false);
     declare_axis(launch, &product->axes[1], true);
-    rn_launch_read_in_place(launch, "x", product->x);
-    rn_launch_constant(launch, "IDENTITY_PRODUCT", product->part_count == 0);
-    if (product->part_count > 0)
-        declare_weights(launch, product);
+    if (product->factors == RN_MMA_HALVES) {
+        rn_launch_read_in_place(launch, "x", product->x);
+        return;
+    }
+    rn_launch_constant(launch, "FACTORS", product->factors);
+    rn_launch_constant(launch, "X_FILL", rn_mma_fills(product) ? (uint8_t)product->x_zero : 0);
+    rn_launch_read_as(launch, "x", product->x, RN_F16);
 }

@@ -81,8 +81,9 @@ static void try_stages(search *s, rn_tiling t, int64_t warp_steps)
     bool shares_evenly =
         t.row_tiles % t.warps_across == 0 && 2 * t.column_tiles % t.warps_down == 0;
     int registers = rn_fixed_registers(&t) + rn_step_registers(&t, &s->product);
-    if (s->followed || s->product.gathers || s->product.x_type != RN_F16 || !shares_evenly ||
-        t.warps_down * t.warps_across == 1 || registers > rn_register_limit(&t))
+    if (s->followed || s->product.gathers || s->product.x_type != RN_F16 ||
+        rn_mma_fills(&s->product) || !shares_evenly || t.warps_down * t.warps_across == 1 ||
+        registers > rn_register_limit(&t))
         return;
     t.staged = true;
     for (size_t i = 0; i < RN_COUNT_OF(depths) && depths[i] <= warp_steps + 1; i++) {
@@ -189,7 +190,7 @@ static rn_hash search_key(const search *s)
     const rn_mma_product *p = &s->product;
     const int64_t facts[] = {p->images,  p->axes[0].outputs, p->axes[1].outputs, rn_mma_taps(p),
                              p->groups,  p->channels,        p->columns,         p->part_count,
-                             p->gathers, p->x_type,          s->followed};
+                             p->gathers, p->x_type,          s->followed,        rn_mma_fills(p)};
     rn_hash key = {0};
     rn_hash_add(&key, facts, sizeof facts);
     for (int k = 0; k < 2; k++) {
@@ -238,4 +239,13 @@ int rn_choose_tilings(const rn_draft *draft, const rn_mma_product *product,
     else
         run_search(&s);
     return s.count;
+}
+
+double rn_estimate_product(const rn_draft *draft, const rn_mma_product *product,
+                           const rn_follower *follower)
+{
+    rn_tiling best;
+    bool possible = (!follower || product->columns % 4 == 0) &&
+                    rn_choose_tilings(draft, product, follower, &best, 1) > 0;
+    return possible ? best.nanoseconds : INFINITY;
 }

@@ -28,6 +28,10 @@ typedef struct {
 int rn_choose_tilings(const rn_draft *draft, const rn_mma_product *product,
                       const rn_follower *follower, rn_tiling *best, int capacity);
 
+/* The nanoseconds of the best; infinite if there is none. */
+double rn_estimate_product(const rn_draft *draft, const rn_mma_product *product,
+                           const rn_follower *follower);
+
 static inline int rn_tiling_rows(const rn_tiling *tiling)
 {
     return tiling->warps_down * tiling->row_tiles * RN_MMA_TILE_ROWS;

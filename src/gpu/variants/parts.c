@@ -28,7 +28,7 @@ bool rn_can_claim(const rn_draft *draft, const rn_node *node)
     bool fits = node->in_count <= MAX_INPUTS && rn_count(node->out[0]) > 0 &&
                 rn_expression_check(rn_caps(draft), &node->expr) == RN_OK;
     for (int i = 0; fits && i < node->in_count; i++)
-        fits = rn_check_kernel_type(rn_caps(draft), node->in[i]->type) == RN_OK;
+        fits = !node->in[i] || rn_check_kernel_type(rn_caps(draft), node->in[i]->type) == RN_OK;
     return fits && !(node->name && rn_names_contain(&draft->settings->on_cpu, node->name));
 }
 

@@ -61,6 +61,23 @@ static rn_value *image_network(rn_builder *b, const void *context)
     return rn_softmax(b, rn_reduce(b, x, RN_REDUCE_MEAN, rn_axes_range(1, 3)), 3, false);
 }
 
+/* Large enough for warpgroups: a stem, a window, and a block with a shortcut. */
+static rn_value *residual_network(rn_builder *b, const void *context)
+{
+    (void)context;
+    rn_value *x = rn_input(b, RN_F32, RN_SHAPE(64, 112, 112, 3));
+    x = convolve(b, x, 64, square(7, 2), 1);
+    rn_value *y = convolve(b, convolve(b, x, 64, square(3, 1), 1), 128, square(1, 1), 1);
+    return rn_add(b, y, convolve(b, x, 128, square(1, 1), 1));
+}
+
+/* `context` points to the type. */
+static rn_value *lone_conv(rn_builder *b, const void *context)
+{
+    rn_value *x = rn_input(b, *(const rn_type *)context, RN_SHAPE(1, 8, 8, 32));
+    return convolve(b, x, 16, square(3, 1), 1);
+}
+
 static rn_value *decoder(rn_builder *b, const void *context)
 {
     (void)context;
@@ -241,6 +258,9 @@ const fake_gpu_work gpu_samples[] = {
     {image_network, &(const int64_t){1}, .half = true},
     {image_network, &(const int64_t){32}},
     {image_network, &(const int64_t){64}, .half = true},
+    {residual_network, .half = true},
+    {lone_conv, &(const rn_type){RN_BF16}},
+    {lone_conv, &(const rn_type){RN_I8}},
     {sample_encoder, &(const int64_t){40}, .varies = true},
     {sample_encoder, &(const int64_t){128}, .half = true},
     {decoder, .varies = true},

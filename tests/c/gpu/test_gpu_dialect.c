@@ -18,6 +18,8 @@
 #define NEWEST_NVRTC 14
 #define HOPPER 90
 #define TURING 75
+#define ORIN 87
+#define SAMPLES_OF_PRODUCTS 8 /* the first in samples.c */
 
 typedef struct {
     const char *name, *text;
@@ -152,7 +154,18 @@ static void kernels_are_cuda(void **state)
     need_nvrtc(HOPPER);
     fake_gpu_options options = {rn_dialect_cuda, card, .check_source = check_cuda};
     options.caps.ptx_level = capability;
+    options.caps.warpgroups = rn_nvrtc_has_warpgroups(&nvrtc, capability);
     compile_all(&options);
+}
+
+/* Ampere and Orin have matrix units, but no warpgroups. */
+static void matrix_kernels_build_for_orin(void **state)
+{
+    (void)state;
+    need_nvrtc(ORIN);
+    fake_gpu_options options = {rn_dialect_cuda, card, .check_source = check_cuda};
+    options.caps.ptx_level = capability;
+    compile_samples(&options, SAMPLES_OF_PRODUCTS);
 }
 
 static void half_precision_builds_for_older_cards(void **state)
@@ -172,6 +185,7 @@ int main(void)
         cmocka_unit_test(kernels_are_opencl),
         cmocka_unit_test(kernels_are_metal),
         cmocka_unit_test(kernels_are_cuda),
+        cmocka_unit_test(matrix_kernels_build_for_orin),
         cmocka_unit_test(half_precision_builds_for_older_cards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
