@@ -149,8 +149,9 @@ static int64_t declare_added(rn_launch *launch, const rn_mma_product *product, c
     rn_value *value = addend >= 0 ? (*node)->in[expr->terms[addend].input] : NULL;
     const rn_node *producer = value && rn_used_once(value) ? value->producer : NULL;
     rn_mma_product added;
-    if (!rn_mma_describe(launch->draft, producer, &added) || producer->expr.count > 0 ||
-        value->constant || !rn_shape_equal(&value->shape, &(*node)->out[0]->shape) ||
+    if (!producer || !rn_mma_describe(launch->draft, producer, &added) ||
+        producer->expr.count > 0 || value->constant ||
+        !rn_shape_equal(&value->shape, &(*node)->out[0]->shape) ||
         !rn_can_claim(launch->draft, producer) || !can_follow(product, &added))
         return 0;
     rn_node *copy = rn_draft_alloc(launch->draft, sizeof *copy);
