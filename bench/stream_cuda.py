@@ -1,6 +1,6 @@
 """The engines whose steps bench/stream.py times in float16 on CUDA.
 
-The peer is the step written by hand, under torch.compile with freezing, replayed as a CUDA graph.
+The peer is the step written by hand, under torch.compile, replayed as a CUDA graph.
 On any other device, which serves only to try this script, it runs eagerly on the CPU in float32.
 """
 
@@ -17,6 +17,7 @@ import runnel
 
 MAX_ERROR = 1e-2  # relative to the norm of the float32 result
 WARM_UP_RUNS = 3
+GAINS_BY_FREEZING = {"tcn": False, "attention": True}
 
 Step = Callable[[], object]
 
@@ -43,7 +44,7 @@ def peer_step(name: str, x: Tensor, y: Tensor) -> Step:
         return advance
     from torch._inductor import config
 
-    config.freezing = True
+    config.freezing = GAINS_BY_FREEZING[name]
     torch.backends.cudnn.benchmark = True
     compiled, stream, graph = torch.compile(advance), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
@@ -56,7 +57,8 @@ def peer_step(name: str, x: Tensor, y: Tensor) -> Step:
         cache.copy_(start)
     torch.cuda.synchronize()
 
-    def replay() -> None:
+    def replay(_owner: object = compiled) -> None:
+        """The graph has only the addresses of the weights and caches, which `_owner` keeps."""
         with torch.cuda.stream(stream):
             graph.replay()
         stream.synchronize()
