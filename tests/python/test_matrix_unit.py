@@ -194,6 +194,12 @@ def large_with_addend_used_twice(g):
     return g.Mul(g.Add(a, b), g.pick(a, b))
 
 
+@case("wgmma_conv")
+def large_with_few_rows(g):
+    x = g.input([g.integer(65, 128), g.pick(512, 600)], "float16")
+    return g.Gelu(dense(g, x, g.pick(136, 256) if is_simulated() else 2304))
+
+
 @case("wgmma_conv", "wgmma_conv", "warp_norm")
 def large_feed_forward(g):
     """Few rows, and the norm adds up parts of the second sum."""

@@ -41,6 +41,9 @@
 #define COPIED_ROW(i) (QUOTIENT(LOCAL_ID, 8) + (i) * (GROUP_SIZE / 8))
 #define COPIED_OCTET REMAINDER(LOCAL_ID, 8)
 
+/* If rows beyond the last repeated it, many units would queue for one line of the cache. */
+#define HAS_ROW(i) (ROWS % GROUP_ROWS == 0 || FIRST_ROW + COPIED_ROW(i) < ROWS)
+
 /* Shared memory, in bytes from its start. */
 #define WEIGHTS_BYTES (GROUP_COLUMNS * LINE_BYTES)
 #define WEIGHTS_AT(slot) ((slot)*WEIGHTS_BYTES)
@@ -93,8 +96,8 @@ FUNCTION void locate_sources(PARAMETERS, Product *p, int patch)
     p->offset = 0;
     UNROLL
     for (int i = 0; i < COPIES; i++) {
-        bool wanted =
-            (TERMS % TILE == 0 || number < TERMS) && is_inside(ARGUMENTS, p->pixels[i], term);
+        bool wanted = (TERMS % TILE == 0 || number < TERMS) && HAS_ROW(i) &&
+                      is_inside(ARGUMENTS, p->pixels[i], term);
         p->sources[i] = wanted ? OCTET_AT(p->pixels[i].index + term.index, true) : -1;
     }
 }
@@ -107,7 +110,7 @@ FUNCTION void copy_octets(PARAMETERS, Product *p, int patch, u32x4 *to)
         UNROLL
         for (int i = 0; i < COPIES; i++)
             copy_octet(to + i * GROUP_SIZE, added_x, p->added_pixels[i] + number - OWN_STEPS * TILE,
-                       true);
+                       HAS_ROW(i));
         return;
     }
 #endif
@@ -121,7 +124,7 @@ FUNCTION void copy_octets(PARAMETERS, Product *p, int patch, u32x4 *to)
                        WITHIN(pixel, ROWS));
     }
 #else
-    const bool may_lack = PADDED || TERMS % TILE != 0;
+    const bool may_lack = PADDED || TERMS % TILE != 0 || ROWS % GROUP_ROWS != 0;
     const int count = REMAINDER(number + 8, CHANNELS) == 0 ? 8 - SPARE_CHANNELS : 8;
     locate_sources(ARGUMENTS, p, patch);
     UNROLL

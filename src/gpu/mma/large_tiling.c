@@ -16,7 +16,8 @@
 
 /* With few rows, the best is to look as far ahead as still leaves room on a unit for the next
  * kernel to start. The model knows nothing of that. */
-#define FEW_ROWS_DEPTH 6
+#define FEW_ROWS_DEPTH 5
+#define FEW_ROWS_GROUPS 2 /* on a unit */
 
 #define MAX_MASKED_TAPS 31
 #define MAX_REACH 256
@@ -96,11 +97,16 @@ static bool place(const search *s, rn_large_tiling *t)
     return t->resident > 0;
 }
 
+static double mean_groups(const search *s, const rn_large_tiling *t)
+{
+    return (double)(s->channel_groups * rn_large_groups(t, s->rows, s->columns)) /
+           s->caps->compute_units;
+}
+
 /* The largest of three bounds, with the corners rounded. */
 static double estimate(const search *s, const rn_large_tiling *t)
 {
-    double mean = (double)(s->channel_groups * rn_large_groups(t, s->rows, s->columns)) /
-                  s->caps->compute_units;
+    double mean = mean_groups(s, t);
     double most = ceil(mean), steps = (double)s->steps, tiles = t->warpgroups * t->column_tiles;
     double waves = (ceil(most / t->resident) + fmax(mean / t->resident, 1)) / 2;
     double pixels = (group_rows(t) + t->reach) / (t->reach ? (double)s->taps : 1); /* in a step */
@@ -177,7 +183,8 @@ int rn_rank_large_tilings(const rn_draft *draft, const rn_mma_product *product, 
         for (t.column_tiles = 1; t.column_tiles <= column_tiles; t.column_tiles++)
             try_pipelines(&s, t);
     }
-    if (s.rows <= RN_FEW_ROWS)
-        offer(&s, (rn_large_tiling){1, 1, FEW_ROWS_DEPTH, true, s.fetches, s.reach});
+    t = (rn_large_tiling){1, 1, FEW_ROWS_DEPTH, true, s.fetches, s.reach};
+    if (s.rows <= RN_FEW_ROWS && mean_groups(&s, &t) <= FEW_ROWS_GROUPS)
+        offer(&s, t);
     return s.count;
 }
