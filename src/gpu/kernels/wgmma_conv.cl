@@ -1,9 +1,9 @@
 /* wgmma_conv.cl: a large convolution, or product with constant weights, on Hopper's matrix unit.
  *
  * Rows are output pixels, and the sum goes in steps of a line. Each of a group's WARPGROUPS has
- * COLUMN_TILES tiles of 64x64. The copy engine brings the weights, packed as the unit
- * reads them, DEPTH - 1 steps ahead. The threads copy a patch of pixels for each step, and pass it
- * to the unit through their registers.
+ * COLUMN_TILES tiles of 64x64. The copy engine brings the weights, packed as the unit reads them,
+ * DEPTH - 1 steps ahead. The threads copy a patch of pixels for each step, and pass it to the unit
+ * through their registers. With FETCH_EARLY, the epilogue's inputs arrive meanwhile.
  *
  * With SHARES_PATCH the input has the output's extents, so every tap reads the same run of pixels
  * at another offset. One patch, REACH pixels longer, then serves all taps of 64 channels.

@@ -39,8 +39,7 @@ static bool width_is_fixed(const rn_draft *draft, const rn_node *node)
     return fixed;
 }
 
-/* Then the epilogue's loads can precede the wait for earlier kernels. With many rows, there is no
- * such wait to fill. */
+/* Then the epilogue's loads can precede the wait for earlier kernels. */
 static bool fetches_only_constants(const rn_node *node)
 {
     for (int i = 0; i < node->expr.count; i++) {
