@@ -41,7 +41,6 @@ FUNCTION float mean_of(int id, LOCAL float *shares, f32x4 own)
 FUNCTION void normalize_row(PARAMETERS, int id, LOCAL f32x4 *row, LOCAL float *shares)
 {
     f32x4 sum = SPLAT(f32, 0), squares = sum;
-    InnerFetched4 first = INNER_FETCH4(4 * min(id, DEPTH / 4 - 1));
     for (int i = id; i < DEPTH / 4; i += GROUP_SIZE) {
         row[i] = LOAD4(x, 4 * i);
         sum += row[i];
@@ -55,7 +54,7 @@ FUNCTION void normalize_row(PARAMETERS, int id, LOCAL f32x4 *row, LOCAL float *s
         squares += (row[i] - mean) * (row[i] - mean);
     float scale = 1.0f / sqrt(mean_of(id, shares, squares) + EPSILON);
     for (int i = id; i < DEPTH / 4; i += GROUP_SIZE)
-        row[i] = INNER_APPLY4(i == id ? first : INNER_FETCH4(4 * i), (row[i] - mean) * scale);
+        row[i] = INNER_APPLY4(INNER_FETCH4(4 * i), (row[i] - mean) * scale);
     BARRIER();
 }
 #else
