@@ -1,11 +1,10 @@
 /* libraries.c: loads cuDNN and cuBLASLt for a queue. */
 #include "gpu/cuda/libraries.h"
 
-#include "gpu/cuda/branches.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "gpu/cuda/branches.h"
 #include "gpu/cuda/search.h"
 
 #define OLDEST_MAJOR 12

@@ -6,7 +6,8 @@
  * octets.
  *
  * Registers hold SLICE of that width. Wider keys are read a slice at a time, and wider values are
- * shared out among groups, which each work out the scores. */
+ * shared out among groups, which each work out the scores. With KEEPS_RESTS, what the weights lose
+ * as halves is multiplied too. */
 
 #include "warp.clh"
 

@@ -158,17 +158,12 @@ static rn_status join_projections(rn_draft *draft, attention *a)
             return RN_OK;
     }
 
-    rn_node *bare = rn_draft_alloc(draft, sizeof *bare);
-    if (!bare)
-        return RN_ERR_MEMORY;
-    int64_t rows = joined.images * rn_mma_pixels(&joined);
-    *bare = *views[Q].base->producer;
-    bare->out[0] = rn_draft_temporary(draft, RN_F16, RN_SHAPE(rows, joined.columns));
-    RN_TRY(rn_mma_plan_product(draft, &joined, bare));
+    rn_value *result;
+    RN_TRY(rn_mma_plan_bare_product(draft, &joined, views[Q].base->producer, RN_F16, &result));
     for (int i = Q; i <= V; i++) {
         rn_draft_claim(draft, views[i].base->producer);
         a->views[i] = views[i];
-        a->views[i].base = bare->out[0];
+        a->views[i].base = result;
     }
     return RN_OK;
 }

@@ -80,6 +80,20 @@ rn_status rn_mma_plan_product(rn_draft *draft, const rn_mma_product *product, co
     return launch_tilings(&launch, product, NULL);
 }
 
+rn_status rn_mma_plan_bare_product(rn_draft *draft, const rn_mma_product *product,
+                                   const rn_node *node, rn_type type, rn_value **out)
+{
+    rn_node *bare = rn_draft_alloc(draft, sizeof *bare);
+    if (!bare)
+        return RN_ERR_MEMORY;
+    rn_shape shape =
+        RN_SHAPE(product->images * rn_mma_pixels(product), product->groups * product->columns);
+    *bare = *node;
+    bare->expr.count = 0;
+    bare->out[0] = *out = rn_draft_temporary(draft, type, shape);
+    return rn_mma_plan_product(draft, product, bare);
+}
+
 static bool suits_product(const rn_draft *draft, const rn_node *node)
 {
     rn_mma_product product;

@@ -9,11 +9,8 @@
 
 /* A unit's resources, from compute capability 8.0 on. */
 #define SCHEDULERS 4
-#define SCHEDULER_REGISTERS 512 /* for each lane */
 #define THREAD_REGISTERS 248
-#define REGISTER_GRAIN 8
 #define UNIT_WARPS 64
-#define RESERVED_LOCAL_BYTES 1024 /* for each group */
 
 #define SPARE_REGISTERS 12 /* that the compiler takes beyond the count below */
 #define WINDOW_REGISTERS 80
@@ -81,8 +78,8 @@ int rn_step_registers(const rn_tiling *tiling, const rn_mma_product *product)
 
 int rn_register_limit(const rn_tiling *tiling)
 {
-    int64_t share = SCHEDULER_REGISTERS / rn_ceil_div(rn_tiling_warps(tiling), SCHEDULERS);
-    return (int)rn_min_i64(share / REGISTER_GRAIN * REGISTER_GRAIN, THREAD_REGISTERS);
+    int64_t share = RN_SCHEDULER_REGISTERS / rn_ceil_div(rn_tiling_warps(tiling), SCHEDULERS);
+    return (int)rn_min_i64(share / RN_REGISTER_GRAIN * RN_REGISTER_GRAIN, THREAD_REGISTERS);
 }
 
 static int window_taps(const rn_follower *follower)
@@ -99,7 +96,7 @@ static int thread_registers(const layout *l)
         bool small = window_taps(l->follower) <= SMALL_WINDOW_TAPS;
         count = rn_max_i64(count, small ? WINDOW_REGISTERS : LARGE_WINDOW_REGISTERS);
     }
-    return (int)rn_min_i64(rn_round_up(count, REGISTER_GRAIN), rn_register_limit(t));
+    return (int)rn_min_i64(rn_round_up(count, RN_REGISTER_GRAIN), rn_register_limit(t));
 }
 
 /* The sums and a follower's filter, or the ring if that is larger. */
@@ -116,9 +113,9 @@ static int local_bytes(const layout *l)
 static int place_groups(const rn_gpu_caps *caps, layout *l)
 {
     int registers = thread_registers(l);
-    int unit_warps = (int)rn_min_i64(SCHEDULER_REGISTERS / registers * SCHEDULERS, UNIT_WARPS);
-    double local_share = (double)(l->tiling->local_bytes + RESERVED_LOCAL_BYTES) /
-                         (caps->dynamic_local_bytes + RESERVED_LOCAL_BYTES);
+    int unit_warps = (int)rn_min_i64(RN_SCHEDULER_REGISTERS / registers * SCHEDULERS, UNIT_WARPS);
+    double local_share = (double)(l->tiling->local_bytes + RN_RESERVED_LOCAL_BYTES) /
+                         (caps->dynamic_local_bytes + RN_RESERVED_LOCAL_BYTES);
     double share = fmax((double)l->warps / unit_warps, local_share);
     double fitting = fmax(floor(1 / share), 1);
 

@@ -4,6 +4,11 @@
 
 #include "gpu/mma/tiling.h"
 
+/* Of a multiprocessor, from compute capability 8.0 on. */
+#define RN_SCHEDULER_REGISTERS 512 /* for each lane */
+#define RN_REGISTER_GRAIN 8
+#define RN_RESERVED_LOCAL_BYTES 1024 /* for each group */
+
 /* A thread's registers: those for its sums and addresses, and those for each step in flight. */
 int rn_fixed_registers(const rn_tiling *tiling);
 int rn_step_registers(const rn_tiling *tiling, const rn_mma_product *product);

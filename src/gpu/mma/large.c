@@ -18,7 +18,7 @@
 #define FEW_ROWS_MIN_TERMS 512
 #define FEW_ROWS_MAX_TERMS 1024
 
-/* An element has to be used this often to pay for a trip through memory. */
+/* A shorter sum does not pay for the input's trip through memory. */
 #define MIN_INTERLEAVED_TERMS 96
 
 static bool is_copyable(const rn_mma_product *product)

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "gpu/mma/cost.h"
 #include "gpu/ring.h"
 #include "gpu/variant.h"
 
@@ -21,10 +22,6 @@
 
 #define MAX_MASKED_TAPS 31
 #define MAX_REACH 256
-
-/* A unit's resources. */
-#define LANE_REGISTERS 512        /* shared by the threads in one place of all its warpgroups */
-#define RESERVED_LOCAL_BYTES 1024 /* for each group */
 
 /* In nanoseconds, for one of each: a least-squares fit to the tilings of ResNet-50's layers at
  * batch 64 on an H100. A tile's product is over one step. */
@@ -91,9 +88,10 @@ static bool place(const search *s, rn_large_tiling *t)
         t->weight_slots * t->column_tiles * TILE + t->patch_slots * (group_rows(t) + t->reach) + 1;
     t->local_bytes = lines * LINE_BYTES + t->weight_slots * SIGNAL_BYTES;
     t->resident =
-        (int)rn_min_i64(LANE_REGISTERS / (t->warpgroups * rn_round_up(thread_registers(t), 8)),
-                        (s->caps->dynamic_local_bytes + RESERVED_LOCAL_BYTES) /
-                            (t->local_bytes + RESERVED_LOCAL_BYTES));
+        (int)rn_min_i64(RN_SCHEDULER_REGISTERS /
+                            (t->warpgroups * rn_round_up(thread_registers(t), RN_REGISTER_GRAIN)),
+                        (s->caps->dynamic_local_bytes + RN_RESERVED_LOCAL_BYTES) /
+                            (t->local_bytes + RN_RESERVED_LOCAL_BYTES));
     return t->resident > 0;
 }
 
@@ -128,9 +126,6 @@ static double estimate(const search *s, const rn_large_tiling *t)
 
 static void offer(search *s, rn_large_tiling t)
 {
-    if (!place(s, &t))
-        return;
-    t.nanoseconds = t.depth == FEW_ROWS_DEPTH ? 0 : estimate(s, &t);
     int at = s->count;
     if (s->count < RN_MAX_LARGE_TILINGS)
         s->count++;
@@ -149,6 +144,9 @@ static void try_pipelines(search *s, rn_large_tiling t)
             for (int early = 0; early <= s->fetches; early++) {
                 t.overlaps = overlaps;
                 t.fetch_early = early;
+                if (!place(s, &t))
+                    continue;
+                t.nanoseconds = estimate(s, &t);
                 offer(s, t);
             }
         }
@@ -184,7 +182,7 @@ int rn_rank_large_tilings(const rn_draft *draft, const rn_mma_product *product, 
             try_pipelines(&s, t);
     }
     t = (rn_large_tiling){1, 1, FEW_ROWS_DEPTH, true, s.fetches, s.reach};
-    if (s.rows <= RN_FEW_ROWS && mean_groups(&s, &t) <= FEW_ROWS_GROUPS)
-        offer(&s, t);
+    if (s.rows <= RN_FEW_ROWS && mean_groups(&s, &t) <= FEW_ROWS_GROUPS && place(&s, &t))
+        offer(&s, t); /* at no cost, so it comes first */
     return s.count;
 }

@@ -19,4 +19,8 @@ extern const rn_variant rn_variant_warp_norm;
 /* Drafts a step that computes `product` as the result of `node`, through its epilogue. */
 rn_status rn_mma_plan_product(rn_draft *draft, const rn_mma_product *product, const rn_node *node);
 
+/* The same without the epilogue, into a temporary [rows, groups * columns] of `type`. */
+rn_status rn_mma_plan_bare_product(rn_draft *draft, const rn_mma_product *product,
+                                   const rn_node *node, rn_type type, rn_value **out);
+
 #endif

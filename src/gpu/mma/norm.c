@@ -90,21 +90,6 @@ static bool find_split_product(const rn_draft *draft, const rn_node *matmul, int
     return best->splits_sum;
 }
 
-/* Drafts the product, and returns its result in *parts: [rows, groups, columns]. */
-static rn_status plan_parts(rn_draft *draft, const rn_node *matmul, const rn_mma_product *product,
-                            rn_value **parts)
-{
-    rn_node *bare = rn_draft_alloc(draft, sizeof *bare);
-    if (!bare)
-        return RN_ERR_MEMORY;
-    *bare = *matmul;
-    bare->expr.count = 0;
-    bare->out[0] = *parts = rn_draft_temporary(
-        draft, RN_F32,
-        RN_SHAPE(product->images * rn_mma_pixels(product), product->groups, product->columns));
-    return rn_mma_plan_product(draft, product, bare);
-}
-
 /* ---- The norm ---- */
 
 static rn_status plan(rn_draft *draft, const rn_node *node)
@@ -125,7 +110,7 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
     rn_mma_product product;
     bool adds_parts = find_split_product(draft, matmul, width, &product);
     if (adds_parts)
-        RN_TRY(plan_parts(draft, matmul, &product, &x));
+        RN_TRY(rn_mma_plan_bare_product(draft, &product, matmul, RN_F32, &x));
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "warp_norm", rn_kernel_warp_norm);

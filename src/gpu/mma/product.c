@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "gpu/ring.h"
+#include "gpu/variants/dot.h"
 #include "gpu/view.h"
 #include "ops/blocks.h"
 #include "ops/conv.h"
@@ -101,9 +102,10 @@ static bool describe_matmul(const rn_node *node, rn_mma_product *out)
     return rows.shape.rank <= 3;
 }
 
-static bool describe(const rn_node *node, rn_mma_product *out)
+static bool describe(const rn_draft *draft, const rn_node *node, rn_mma_product *out)
 {
-    if (!node || (node->op != &rn_op_conv && node->op != &rn_op_matmul))
+    if (rn_caps(draft)->ptx_level < RN_MMA_PTX_LEVEL || !node ||
+        (node->op != &rn_op_conv && node->op != &rn_op_matmul))
         return false;
     rn_value *weights = node->in[WEIGHTS], *bias = node->in[BIAS];
     if (rn_count(node->in[INPUT]) == 0 || rn_count(weights) == 0 || !rn_is_weight(weights) ||
@@ -115,10 +117,14 @@ static bool describe(const rn_node *node, rn_mma_product *out)
     return node->op == &rn_op_conv ? describe_conv(node, out) : describe_matmul(node, out);
 }
 
+static bool takes_as_halves(const rn_draft *draft, const rn_node *node)
+{
+    return rn_mma_takes(draft, node->in[INPUT]) && rn_mma_takes(draft, node->in[WEIGHTS]);
+}
+
 bool rn_mma_describe(const rn_draft *draft, const rn_node *node, rn_mma_product *out)
 {
-    return rn_caps(draft)->ptx_level >= RN_MMA_PTX_LEVEL && describe(node, out) &&
-           rn_mma_takes(draft, node->in[INPUT]) && rn_mma_takes(draft, node->in[WEIGHTS]);
+    return describe(draft, node, out) && takes_as_halves(draft, node);
 }
 
 /* The weights must be symmetric: the zero point of any others would take a sum of each row. */
@@ -127,12 +133,11 @@ static bool pair_bytes(const rn_node *node, rn_mma_product *p)
     const rn_conv_attrs *conv = node->attrs;
     const rn_matmul_attrs *matmul = node->attrs;
     bool is_conv = node->op == &rn_op_conv;
-    rn_type type = p->x_type, weight_type = node->in[WEIGHTS]->type;
-    p->factors = type == RN_U8 ? RN_MMA_UNSIGNED : RN_MMA_SIGNED;
+    rn_type weight_type = node->in[WEIGHTS]->type;
+    p->factors = p->x_type == RN_U8 ? RN_MMA_UNSIGNED : RN_MMA_SIGNED;
     p->x_zero = is_conv ? conv->x_zero : matmul->a_zero;
     bool fits =
-        rn_type_is_byte(type) && rn_type_is_byte(weight_type) && p->x_zero >= rn_type_min(type) &&
-        p->x_zero <= rn_type_max(type) &&
+        rn_holds_bytes(p->x, p->x_zero) && rn_type_is_byte(weight_type) &&
         (is_conv ? conv->weight_zero : matmul->b_zero) == rn_type_min(weight_type) - INT8_MIN;
 
     int64_t *counts[] = {&p->channels, &p->start, &p->image_stride, &p->axes[0].stride,
@@ -146,11 +151,12 @@ static bool pair_bytes(const rn_node *node, rn_mma_product *p)
 
 bool rn_mma_describe_any(const rn_draft *draft, const rn_node *node, rn_mma_product *out)
 {
-    if (rn_mma_describe(draft, node, out))
+    if (!describe(draft, node, out))
+        return false;
+    if (takes_as_halves(draft, node))
         return true;
     rn_ring_view ring;
-    if (rn_caps(draft)->ptx_level < RN_MMA_PTX_LEVEL || !describe(node, out) || out->gathers ||
-        rn_find_ring_view(out->x, &ring))
+    if (out->gathers || rn_find_ring_view(out->x, &ring))
         return false;
     out->factors = RN_MMA_BFLOATS;
     bool fits =

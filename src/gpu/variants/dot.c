@@ -18,7 +18,7 @@ static int32_t shift_of(rn_type type)
     return type == RN_U8 ? -INT8_MIN : 0;
 }
 
-static bool holds_bytes(const rn_value *value, int32_t zero)
+bool rn_holds_bytes(const rn_value *value, int32_t zero)
 {
     return rn_type_is_byte(value->type) && zero >= rn_type_min(value->type) &&
            zero <= rn_type_max(value->type);
@@ -28,7 +28,7 @@ bool rn_suits_byte_dots(const rn_draft *draft, const rn_node *node, int64_t dept
                         int32_t b_zero)
 {
     const rn_value *x = node->in[0], *b = node->in[1];
-    return rn_caps(draft)->byte_dots && holds_bytes(x, x_zero) && holds_bytes(b, b_zero) &&
+    return rn_caps(draft)->byte_dots && rn_holds_bytes(x, x_zero) && rn_holds_bytes(b, b_zero) &&
            rn_is_weight(b) && rn_count(b) > 0 && depth % WORD_BYTES == 0 && !rn_splits_rows(x);
 }
 
