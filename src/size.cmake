@@ -22,6 +22,12 @@ foreach(source ${planning_sources})
   endif()
 endforeach()
 
+# As is the default on x86-64. On Arm it saves an instruction or more in each of thousands of functions.
+if(NOT APPLE)
+  set_property(SOURCE ${planning_sources} APPEND PROPERTY COMPILE_OPTIONS
+               $<$<CONFIG:Release>:-fomit-frame-pointer>)
+endif()
+
 # No exception may pass through the library, so nothing unwinds it. A debugger needs -g.
 set(compile_options -ffunction-sections -fdata-sections
                     -fno-asynchronous-unwind-tables -fno-unwind-tables)
