@@ -57,6 +57,7 @@ static rn_status queue_new(rn_device *device, const rn_settings *settings, rn_qu
     rn_gpu_queue *queue;
     RN_TRY(gpu->driver->queue_new(gpu, &queue));
     queue->gpu = gpu;
+    queue->threads = settings->threads;
     queue->tuning = settings->tuning;
     queue->cancellation = settings->cancellation;
     *out = (rn_queue *)queue;

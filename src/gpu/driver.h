@@ -64,6 +64,7 @@ typedef struct {
     rn_gpu *gpu;
     void *fault;    /* a buffer of one int, which a kernel sets when it meets a bad index */
     bool may_fault; /* such a kernel has been queued since the last wait */
+    int threads;    /* of the host, that the session may use */
     rn_tuning tuning;
     rn_cancellation cancellation;
     double seconds_tuned; /* by the session so far */

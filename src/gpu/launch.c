@@ -294,6 +294,12 @@ void rn_launch_inner(rn_launch *launch, const rn_node *producer)
     add_epilogue(launch, RN_EPILOGUE_INNER, producer);
 }
 
+void rn_launch_second(rn_launch *launch, const rn_node *producer)
+{
+    rn_draft_claim(launch->draft, producer);
+    add_epilogue(launch, RN_EPILOGUE_SECOND, producer);
+}
+
 /* ---- Geometry ---- */
 
 static rn_status end(rn_launch *launch, int64_t x, int64_t y, int64_t z)

@@ -108,6 +108,7 @@ void rn_launch_result(rn_launch *launch, const rn_node *node);
 
 /* Claims a producer, and declares all that its epilogue reads, for the INNER_ forms of FINISH. */
 void rn_launch_inner(rn_launch *launch, const rn_node *producer);
+void rn_launch_second(rn_launch *launch, const rn_node *producer); /* for the SECOND_ forms */
 
 /* Gives each group shared memory beyond its SHARED arrays, up to `dynamic_local_bytes`. */
 static inline void rn_launch_local(rn_launch *launch, int bytes)

@@ -228,20 +228,21 @@ static void print_apply4(const printer *p, rn_text *text)
 
 void rn_recipe_print_epilogue(const rn_recipe *recipe, rn_text *text)
 {
+    static const char *const prefixes[] = {"", "inner_", "second_"};
+    static const char *const fetched_types[] = {"Fetched4", "InnerFetched4", "SecondFetched4"};
     for (int role = 0; role < RN_EPILOGUE_COUNT; role++) {
         const rn_epilogue *epilogue = &recipe->epilogues[role];
         if (!epilogue->node)
             continue;
-        bool inner = role == RN_EPILOGUE_INNER;
         printer p = {
             .recipe = recipe,
             .epilogue = epilogue,
-            .prefix = inner ? "inner_" : "",
-            .fetched_type = inner ? "InnerFetched4" : "Fetched4",
+            .prefix = prefixes[role],
+            .fetched_type = fetched_types[role],
             .takes = rn_dialect_names(rn_expression_result_type(epilogue->node)).value,
             .gives = rn_dialect_names(epilogue->node->out[0]->type).value,
         };
-        if (!inner)
+        if (role == RN_EPILOGUE_RESULT)
             rn_text_printf(text, "#define RESULT %s\n", p.takes);
         for (int i = 0; i < epilogue->input_count; i++)
             print_position(recipe, &epilogue->inputs[i], text);

@@ -50,8 +50,14 @@ typedef struct {
     int16_t first;
 } rn_broadcast_input;
 
-/* A kernel that claims a producer may apply that one's epilogue too, as the inner one. */
-typedef enum { RN_EPILOGUE_RESULT, RN_EPILOGUE_INNER, RN_EPILOGUE_COUNT } rn_epilogue_role;
+/* A kernel that claims a producer may apply that one's epilogue too, as the inner one, and
+ * then that of a second producer. */
+typedef enum {
+    RN_EPILOGUE_RESULT,
+    RN_EPILOGUE_INNER,
+    RN_EPILOGUE_SECOND,
+    RN_EPILOGUE_COUNT
+} rn_epilogue_role;
 
 typedef struct {
     const rn_node *node; /* NULL for none */

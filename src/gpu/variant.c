@@ -21,6 +21,7 @@ static const rn_variant *const variants[] = {
     &rn_variant_mma_attention_transposed,
     &rn_variant_mma_matmul,
     &rn_variant_warp_norm,
+    &rn_variant_squeeze_excite,
 
     &rn_portable_map,
     &rn_portable_depthwise,

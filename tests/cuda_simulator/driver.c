@@ -80,7 +80,6 @@ static size_t round_up(size_t size, size_t step)
 /* Lies at the start of the page before a buffer's first. */
 typedef struct {
     size_t mapped_bytes;
-    bool is_pinned;
 } allocation;
 
 static allocation *allocation_of(char *pointer)
@@ -108,18 +107,48 @@ int cuMemFree_v2(char *pointer)
     return munmap(allocation_of(pointer), allocation_of(pointer)->mapped_bytes);
 }
 
-int cuMemAllocHost_v2(char **pointer, size_t bytes)
+#define MAX_PINNED 256
+static struct {
+    const char *start, *end;
+} pinned[MAX_PINNED];
+
+size_t simulator_pinned_bytes;   /* at present */
+size_t simulator_blocking_bytes; /* copied from or to ordinary memory */
+
+/* MAX_PINNED if there is no such entry. NULL finds an unused one. */
+static int find_pinned(const char *pointer)
 {
-    int result = cuMemAlloc_v2(pointer, bytes);
-    if (result == 0)
-        allocation_of(*pointer)->is_pinned = true;
-    return result;
+    int i = 0;
+    while (i < MAX_PINNED && pointer != pinned[i].start &&
+           (pointer < pinned[i].start || pointer >= pinned[i].end))
+        i++;
+    return i;
 }
 
-int cuPointerGetAttribute(unsigned *type, int attribute, char *pointer)
+int cuMemAllocHost_v2(char **pointer, size_t bytes)
 {
-    enum { CU_MEMORYTYPE_DEVICE = 2 };
-    *type = allocation_of(pointer)->is_pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    int i = find_pinned(NULL);
+    if (i == MAX_PINNED || cuMemAlloc_v2(pointer, bytes) != 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    pinned[i].start = *pointer;
+    pinned[i].end = *pointer + bytes;
+    simulator_pinned_bytes += bytes;
+    return 0;
+}
+
+int cuMemFreeHost(char *pointer)
+{
+    int i = find_pinned(pointer);
+    if (i == MAX_PINNED)
+        abort();
+    simulator_pinned_bytes -= (size_t)(pinned[i].end - pinned[i].start);
+    pinned[i].start = pinned[i].end = NULL;
+    return cuMemFree_v2(pointer);
+}
+
+int cuPointerGetAttributes(unsigned count, const int *attributes, unsigned **types, char *pointer)
+{
+    *types[0] = find_pinned(pointer) < MAX_PINNED ? CU_MEMORYTYPE_HOST : 0;
     return 0;
 }
 
@@ -127,6 +156,18 @@ int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream)
 {
     memcpy(to, from, bytes);
     return 0;
+}
+
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream)
+{
+    simulator_blocking_bytes += find_pinned(from) < MAX_PINNED ? 0 : bytes;
+    return cuMemcpyDtoDAsync_v2(to, from, bytes, stream);
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, void *stream)
+{
+    simulator_blocking_bytes += find_pinned(to) < MAX_PINNED ? 0 : bytes;
+    return cuMemcpyDtoDAsync_v2(to, from, bytes, stream);
 }
 
 /* ---- Streams: a journal shows tests the order in which things were put on them ---- */
@@ -265,9 +306,6 @@ int cuStreamBeginCapture_v2(void *stream, int mode)
 }
 
 #define ALIAS(name, target) __typeof__(target) name __attribute__((alias(#target)));
-ALIAS(cuMemFreeHost, cuMemFree_v2)
-ALIAS(cuMemcpyHtoDAsync_v2, cuMemcpyDtoDAsync_v2)
-ALIAS(cuMemcpyDtoHAsync_v2, cuMemcpyDtoDAsync_v2)
 ALIAS(cuFuncSetAttribute, succeed)
 ALIAS(cuInit, succeed)
 ALIAS(cuDeviceGet, succeed)

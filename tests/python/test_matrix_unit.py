@@ -381,6 +381,42 @@ def layer_norm(g):
     return g.LayerNormalization(g.input([g.size(), width]), g.weights([width]))
 
 
+def scaled_by_convs(g, x, hidden):
+    y = conv(g, g.GlobalAveragePool(x), hidden, [1] * (x.rank - 2))
+    y = conv(g, g.Mul(y, g.Sigmoid(y)), x.shape[1], [1] * (x.rank - 2))
+    return g.Mul(x, g.pick(g.Sigmoid, g.HardSigmoid)(y))
+
+
+@case("squeeze", "excite")
+def squeeze_excite(g):
+    extents = g.pick([7, 7], [13, 15], [250], [g.free(5, 19, 2), 9])
+    channels = g.pick(4, 24, 72)
+    x = g.input([1 if channels > 32 else 2, *extents, channels], g.pick("float16", "float32"))
+    x = g.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
+    y = scaled_by_convs(g, x, g.pick(1, 6, 40, 256))
+    return channels_last(g, g.Relu(g.Add(y, x)) if g.chance(0.5) else y)
+
+
+@case("squeeze", "excite")
+def squeeze_excite_by_matmuls(g):
+    """Each layer's epilogue has an input that differs from image to image."""
+    g.may_hide_extents = False  # a batch of any size would be too much for the simulator
+    channels, hidden = g.pick(12, 36), g.pick(12, 33)
+    x = g.input([2, g.pick(9, 130), channels], "float16")
+    y = dense(g, g.ReduceMean(x, [1], keepdims=0), hidden)
+    y = g.Relu(g.Add(y, g.input(y.shape, y.dtype)))
+    y = g.Gemm(y, g.factor([channels, hidden], x.dtype, hidden, constant=1), transB=1)
+    y = g.Tanh(g.Sub(y, g.input(y.shape, y.dtype)))
+    return g.Mul(g.Unsqueeze(y, [1]), x)
+
+
+@case("reduce", "mma_conv", "mma_conv", "map")
+def scales_that_are_wanted_too(g):
+    x = g.input([2, 90, 8], "float16")
+    scales = dense(g, g.Relu(dense(g, g.ReduceMean(x, [1]), 4)), 8)
+    return g.Mul(x, scales), scales
+
+
 # ---- Running them ----
 
 
@@ -453,6 +489,19 @@ def test_replayed_branches_give_what_launches_in_a_row_do(card):
 @pytest.mark.parametrize("name", CASES)
 def test_on_simulator(simulated, name, seed):
     assert not (problem := simulated.submit(problem_of, name, seed, "cuda").result()), problem
+
+
+def verdicts(name):
+    graph = Graph(name, 0, CASES)
+    model = graph.model().SerializeToString()
+    session = runnel.Session(model, "cuda", precision="f16", verify=True)
+    session.run(next(graph.runs()))
+    return session.plan()["steps"]
+
+
+def test_verify_judges_a_block_of_several_nodes(simulated):
+    last = simulated.submit(verdicts, "squeeze_excite_by_matmuls").result()[-1]
+    assert last["kernel"] == "excite" and 0 < last["error"] < last["tolerance"]
 
 
 def spread_of_nan(device):

@@ -80,7 +80,7 @@ typedef struct {
     X(CUresult, cuMemFree_v2, (CUdeviceptr)) \
     X(CUresult, cuMemAllocHost_v2, (void **, size_t)) \
     X(CUresult, cuMemFreeHost, (void *)) \
-    X(CUresult, cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
+    X(CUresult, cuPointerGetAttributes, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
     X(CUresult, cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void *, size_t, CUstream)) \
     X(CUresult, cuMemcpyDtoHAsync_v2, (void *, CUdeviceptr, size_t, CUstream)) \
     X(CUresult, cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \

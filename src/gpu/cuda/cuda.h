@@ -14,14 +14,6 @@ typedef struct {
     CUcontext context; /* the primary one, so that other libraries' pointers are valid in it */
 } rn_cuda;
 
-#define RN_MAX_STAGED_DOWNLOADS 64
-
-typedef struct {
-    void *to;
-    const void *staged;
-    size_t bytes;
-} rn_staged_download;
-
 typedef struct {
     rn_gpu_queue base;
     rn_cuda *cuda;
@@ -29,10 +21,8 @@ typedef struct {
     CUevent event; /* for ordering with a caller's stream; made when first needed */
     struct rn_cuda_helper *helpers; /* libraries.h */
 
-    char *staging;
-    size_t staging_used;
-    rn_staged_download downloads[RN_MAX_STAGED_DOWNLOADS];
-    int download_count;
+    struct rn_cuda_staging *staging; /* transfer.h */
+    bool has_computed;               /* since the last wait */
 
     struct rn_branches *branches; /* branches.h */
     bool recording;
@@ -53,5 +43,24 @@ rn_status rn_cuda_leave(const rn_cuda *cuda, CUresult result, const char *call);
     ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS        \
          ? rn_cuda_leave(cuda, (cuda)->api.function(__VA_ARGS__), #function) \
          : rn_fail(RN_ERR_DEVICE, "the CUDA context cannot be made current"))
+
+/* As RN_CUDA_CALL, for releasing something, which must not replace the message of an earlier
+ * failure. */
+#define RN_CUDA_RELEASE(cuda, function, handle)                                 \
+    do {                                                                        \
+        CUcontext popped;                                                       \
+        if ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS) { \
+            (cuda)->api.function(handle);                                       \
+            (cuda)->api.cuCtxPopCurrent_v2(&popped);                            \
+        }                                                                       \
+    } while (0)
+
+static inline CUdeviceptr rn_cuda_address(rn_span span)
+{
+    return (CUdeviceptr)(uintptr_t)span.buffer + span.offset;
+}
+
+/* False for the device's own memory, and for the host's ordinary memory. */
+bool rn_cuda_is_pinned(const rn_cuda *cuda, const void *memory);
 
 #endif

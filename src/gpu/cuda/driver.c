@@ -2,16 +2,11 @@
  *
  * The context is current only during each call, so the caller's own stays as it was. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "gpu/cuda/branches.h"
 #include "gpu/cuda/libraries.h"
+#include "gpu/cuda/transfer.h"
 #include "gpu/embedded.h"
-
-/* A copy from or to ordinary memory makes the driver block. Those that fit go through pinned memory
- * instead, which is reused after each wait. */
-#define STAGING_BYTES ((size_t)2 << 20)
-#define STAGING_ALIGNMENT 256
 
 /* Graphs have had programmatic edges since CUDA 12.3, on cards from Hopper on. */
 #define OVERLAP_DRIVER_VERSION 12030
@@ -39,22 +34,6 @@ rn_status rn_cuda_leave(const rn_cuda *cuda, CUresult result, const char *call)
     return rn_cuda_check(&cuda->api, result, call);
 }
 
-/* As RN_CUDA_CALL, for releasing something, which must not replace the message of an earlier
- * failure. */
-#define RELEASE(cuda, function, handle)                                         \
-    do {                                                                        \
-        CUcontext popped;                                                       \
-        if ((cuda)->api.cuCtxPushCurrent_v2((cuda)->context) == CUDA_SUCCESS) { \
-            (cuda)->api.function(handle);                                       \
-            (cuda)->api.cuCtxPopCurrent_v2(&popped);                            \
-        }                                                                       \
-    } while (0)
-
-static CUdeviceptr address(rn_span span)
-{
-    return (CUdeviceptr)(uintptr_t)span.buffer + span.offset;
-}
-
 static void close_device(rn_gpu *gpu)
 {
     rn_cuda *cuda = (rn_cuda *)gpu;
@@ -70,21 +49,23 @@ static rn_status alloc_buffer(rn_gpu *gpu, size_t bytes, void **buffer)
     return RN_OK;
 }
 
-static bool is_pinned(const rn_cuda *cuda, void *buffer)
+bool rn_cuda_is_pinned(const rn_cuda *cuda, const void *memory)
 {
     unsigned type = 0;
-    cuda->api.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                    address((rn_span){buffer, 0}));
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    /* Unlike the singular form, this takes ordinary memory without an error. */
+    cuda->api.cuPointerGetAttributes(1, &attribute, &(void *){&type},
+                                     (CUdeviceptr)(uintptr_t)memory);
     return type == CU_MEMORYTYPE_HOST;
 }
 
 static void free_buffer(rn_gpu *gpu, void *buffer)
 {
     const rn_cuda *cuda = (rn_cuda *)gpu;
-    if (is_pinned(cuda, buffer))
-        RELEASE(cuda, cuMemFreeHost, buffer);
+    if (rn_cuda_is_pinned(cuda, buffer))
+        RN_CUDA_RELEASE(cuda, cuMemFreeHost, buffer);
     else
-        RELEASE(cuda, cuMemFree_v2, address((rn_span){buffer, 0}));
+        RN_CUDA_RELEASE(cuda, cuMemFree_v2, rn_cuda_address((rn_span){buffer, 0}));
 }
 
 /* Addresses are unified, so kernels reach pinned memory by the host's own pointer. */
@@ -96,7 +77,7 @@ static rn_status alloc_mappable(rn_device *device, size_t bytes, void **buffer)
 static rn_status map(rn_device *device, void *buffer, rn_map_mode mode, void **mapped)
 {
     (void)mode;
-    if (!is_pinned((rn_cuda *)device, buffer))
+    if (!rn_cuda_is_pinned((rn_cuda *)device, buffer))
         return rn_fail(RN_ERR_ARGUMENT, "the buffer is not from rn_buffer_new_mappable");
     *mapped = buffer;
     return RN_OK;
@@ -132,14 +113,13 @@ static void queue_free(rn_gpu_queue *base)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
     if (queue->stream) {
-        RELEASE(queue->cuda, cuStreamSynchronize, queue->stream);
+        RN_CUDA_RELEASE(queue->cuda, cuStreamSynchronize, queue->stream);
         rn_cuda_helpers_free(queue);
-        RELEASE(queue->cuda, cuStreamDestroy_v2, queue->stream);
+        RN_CUDA_RELEASE(queue->cuda, cuStreamDestroy_v2, queue->stream);
     }
     if (queue->event)
-        RELEASE(queue->cuda, cuEventDestroy_v2, queue->event);
-    if (queue->staging)
-        RELEASE(queue->cuda, cuMemFreeHost, queue->staging);
+        RN_CUDA_RELEASE(queue->cuda, cuEventDestroy_v2, queue->event);
+    rn_cuda_staging_free(queue);
     free(queue->branches);
     free(queue);
 }
@@ -153,8 +133,7 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     rn_status status =
         RN_CUDA_CALL(queue->cuda, cuStreamCreate, &queue->stream, CU_STREAM_NON_BLOCKING);
     if (status == RN_OK)
-        status =
-            RN_CUDA_CALL(queue->cuda, cuMemAllocHost_v2, (void **)&queue->staging, STAGING_BYTES);
+        status = rn_cuda_staging_init(queue);
     if (status == RN_OK)
         *out = &queue->base;
     else
@@ -162,54 +141,20 @@ static rn_status queue_new(rn_gpu *gpu, rn_gpu_queue **out)
     return status;
 }
 
-/* NULL if there is no room. */
-static void *take_staging(rn_cuda_queue *queue, size_t bytes)
-{
-    if (bytes > STAGING_BYTES - queue->staging_used)
-        return NULL;
-    void *taken = queue->staging + queue->staging_used;
-    queue->staging_used += (size_t)rn_round_up((int64_t)bytes, STAGING_ALIGNMENT);
-    return taken;
-}
-
-static rn_status upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes)
-{
-    rn_cuda_queue *queue = (rn_cuda_queue *)base;
-    void *staged = take_staging(queue, bytes);
-    if (staged)
-        from = memcpy(staged, from, bytes);
-    return RN_CUDA_CALL(queue->cuda, cuMemcpyHtoDAsync_v2, address(to), from, bytes, queue->stream);
-}
-
-static rn_status download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes)
-{
-    rn_cuda_queue *queue = (rn_cuda_queue *)base;
-    void *staged =
-        queue->download_count < RN_MAX_STAGED_DOWNLOADS ? take_staging(queue, bytes) : NULL;
-    RN_TRY(RN_CUDA_CALL(queue->cuda, cuMemcpyDtoHAsync_v2, staged ? staged : to, address(from),
-                        bytes, queue->stream));
-    if (staged)
-        queue->downloads[queue->download_count++] = (rn_staged_download){to, staged, bytes};
-    return RN_OK;
-}
-
 static rn_status copy(rn_gpu_queue *base, rn_span to, rn_span from, size_t bytes)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
     queue->follows_kernel = false;
     RN_TRY(rn_branches_join(queue));
-    return RN_CUDA_CALL(queue->cuda, cuMemcpyDtoDAsync_v2, address(to), address(from), bytes,
-                        queue->stream);
+    return RN_CUDA_CALL(queue->cuda, cuMemcpyDtoDAsync_v2, rn_cuda_address(to),
+                        rn_cuda_address(from), bytes, queue->stream);
 }
 
 static rn_status wait_for_stream(rn_gpu_queue *base)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
     rn_status status = RN_CUDA_CALL(queue->cuda, cuStreamSynchronize, queue->stream);
-    for (int i = 0; i < queue->download_count && status == RN_OK; i++)
-        memcpy(queue->downloads[i].to, queue->downloads[i].staged, queue->downloads[i].bytes);
-    queue->download_count = 0;
-    queue->staging_used = 0;
+    rn_cuda_end_transfers(queue, status == RN_OK);
     return status;
 }
 
@@ -223,7 +168,7 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     CUdeviceptr pointers[RN_GPU_MAX_OPERANDS];
     void *parameters[RN_GPU_MAX_OPERANDS + 1];
     for (int i = 0; i < dispatch->operand_count; i++) {
-        pointers[i] = address(dispatch->operands[i]);
+        pointers[i] = rn_cuda_address(dispatch->operands[i]);
         parameters[i] = &pointers[i];
     }
     parameters[dispatch->operand_count] = (void *)dispatch->arguments;
@@ -233,7 +178,7 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     bool overlaps = queue->recording && queue->follows_kernel &&
                     cuda->gpu.caps.ptx_level >= OVERLAP_CAPABILITY &&
                     cuda->driver_version >= OVERLAP_DRIVER_VERSION;
-    queue->follows_kernel = true;
+    queue->follows_kernel = queue->has_computed = true;
 
     if (dispatch->local_bytes > cuda->gpu.caps.local_bytes)
         RN_TRY(RN_CUDA_CALL(cuda, cuFuncSetAttribute, dispatch->kernel->function,
@@ -264,7 +209,7 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
 static void unload(rn_gpu *gpu, rn_gpu_kernel *kernel)
 {
     if (kernel->module)
-        RELEASE((rn_cuda *)gpu, cuModuleUnload, kernel->module);
+        RN_CUDA_RELEASE((rn_cuda *)gpu, cuModuleUnload, kernel->module);
     free(kernel);
 }
 
@@ -327,7 +272,7 @@ static rn_status record_end(rn_gpu_queue *base, void **recording)
     RN_TRY(RN_CUDA_CALL(queue->cuda, cuStreamEndCapture, queue->stream, &graph));
     rn_status status =
         RN_CUDA_CALL(queue->cuda, cuGraphInstantiateWithFlags, &executable, graph, 0);
-    RELEASE(queue->cuda, cuGraphDestroy, graph);
+    RN_CUDA_RELEASE(queue->cuda, cuGraphDestroy, graph);
     *recording = executable;
     return status;
 }
@@ -335,12 +280,13 @@ static rn_status record_end(rn_gpu_queue *base, void **recording)
 static rn_status replay(rn_gpu_queue *base, void *recording)
 {
     rn_cuda_queue *queue = (rn_cuda_queue *)base;
+    queue->has_computed = true;
     return RN_CUDA_CALL(queue->cuda, cuGraphLaunch, recording, queue->stream);
 }
 
 static void recording_free(rn_gpu *gpu, void *recording)
 {
-    RELEASE((rn_cuda *)gpu, cuGraphExecDestroy, recording);
+    RN_CUDA_RELEASE((rn_cuda *)gpu, cuGraphExecDestroy, recording);
 }
 
 const rn_driver rn_cuda_driver = {
@@ -351,8 +297,8 @@ const rn_driver rn_cuda_driver = {
     .free = free_buffer,
     .queue_new = queue_new,
     .queue_free = queue_free,
-    .upload = upload,
-    .download = download,
+    .upload = rn_cuda_upload,
+    .download = rn_cuda_download,
     .copy = copy,
     .launch = launch,
     .wait = wait_for_stream,

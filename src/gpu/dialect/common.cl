@@ -84,13 +84,15 @@ typedef struct {
     } while (0)
 
 /* FINISH4 in two parts, so that the loads can be issued long before the result is known. FETCH4
- * gives a Fetched4. The INNER_ forms are for a claimed producer's epilogue, and an InnerFetched4.
- */
+ * gives a Fetched4. The INNER_ forms are for a claimed producer's epilogue, and an InnerFetched4;
+ * the SECOND_ forms are for another's. */
 #define FETCH4(i) fetch4(ARGUMENTS, i)
 #define APPLY4(fetched, result) apply4(fetched, result)
 #define INNER_FETCH4(i) inner_fetch4(ARGUMENTS, i)
 #define INNER_APPLY4(fetched, result) inner_apply4(fetched, result)
 #define INNER_FINISH(i, result) inner_finish(ARGUMENTS, i, result)
+#define SECOND_FETCH4(i) second_fetch4(ARGUMENTS, i)
+#define SECOND_APPLY4(fetched, result) second_apply4(fetched, result)
 
 /* Makes the run fail. The kernel must still stay inside its operands. */
 #define REPORT_BAD_INDEX() STORE(fault, 0, 1)

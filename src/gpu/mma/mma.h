@@ -16,6 +16,9 @@ extern const rn_variant rn_variant_mma_attention, rn_variant_mma_attention_trans
 
 extern const rn_variant rn_variant_warp_norm;
 
+/* The map that ends a squeeze-excite block, with all of the block. */
+extern const rn_variant rn_variant_squeeze_excite;
+
 /* Drafts a step that computes `product` as the result of `node`, through its epilogue. */
 rn_status rn_mma_plan_product(rn_draft *draft, const rn_mma_product *product, const rn_node *node);
 

@@ -71,6 +71,15 @@ static rn_value *residual_network(rn_builder *b, const void *context)
     return rn_add(b, y, convolve(b, x, 128, square(1, 1), 1));
 }
 
+static rn_value *squeeze_excite(rn_builder *b, const void *context)
+{
+    (void)context;
+    rn_value *x = rn_input(b, RN_F16, RN_SHAPE(2, 14, 14, 72));
+    rn_value *y = rn_reduce(b, x, RN_REDUCE_MEAN, rn_axes_range(1, 3));
+    y = convolve(b, rn_hard_swish(b, convolve(b, y, 18, square(1, 1), 1)), 72, square(1, 1), 1);
+    return rn_mul(b, x, rn_unary(b, RN_EXPR_SIGMOID, y));
+}
+
 /* `context` points to the type. */
 static rn_value *lone_conv(rn_builder *b, const void *context)
 {
@@ -259,6 +268,7 @@ const fake_gpu_work gpu_samples[] = {
     {image_network, &(const int64_t){32}},
     {image_network, &(const int64_t){64}, .half = true},
     {residual_network, .half = true},
+    {squeeze_excite},
     {lone_conv, &(const rn_type){RN_BF16}},
     {lone_conv, &(const rn_type){RN_I8}},
     {sample_encoder, &(const int64_t){40}, .varies = true},
