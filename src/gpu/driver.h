@@ -88,6 +88,7 @@ typedef struct {
     rn_gpu_kernel *kernel;
     uint32_t groups[3];
     int group_size, local_bytes;
+    bool spreads; /* a hint: one group keeps a unit busy, so two had better not share one */
     const rn_span *operands;
     int operand_count;
     const int32_t *arguments; /* passed as one struct, after the operands */

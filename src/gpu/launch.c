@@ -23,7 +23,7 @@ void rn_launch_begin(rn_launch *launch, rn_draft *draft, const char *name, const
     launch->step = rn_draft_step(draft, name);
     launch->status = RN_OK;
     launch->may_fault = false;
-    launch->shares_program = false;
+    launch->shares_program = launch->spreads = false;
     launch->local_bytes = launch->ring_count = 0;
 
     rn_recipe *recipe = &launch->recipe;
@@ -317,6 +317,7 @@ static rn_status end(rn_launch *launch, int64_t x, int64_t y, int64_t z)
     *task = (rn_gpu_task){.extents = {(uint32_t)x, (uint32_t)y, (uint32_t)z},
                           .rival = launch->step->state,
                           .may_fault = launch->may_fault,
+                          .spreads = launch->spreads,
                           .local_bytes = launch->local_bytes,
                           .image = recipe->image,
                           .argument_count = recipe->argument_count};

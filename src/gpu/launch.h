@@ -25,6 +25,7 @@ typedef struct {
     rn_status status;
     bool may_fault;
     bool shares_program; /* a variant may set it first, to bind as if the shapes varied */
+    bool spreads;        /* a variant may set it: see rn_dispatch */
     int local_bytes, ring_count;
     int32_t arguments[RN_GPU_MAX_ARGUMENTS];
     rn_recipe recipe;

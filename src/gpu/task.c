@@ -22,6 +22,7 @@ rn_status rn_gpu_task_run(const rn_step *step, rn_queue *queue)
         .groups = {task->extents[0], task->extents[1], task->extents[2]},
         .group_size = program->group_size,
         .local_bytes = task->local_bytes,
+        .spreads = task->spreads,
         .image = task->image,
         .operands = step->spans,
         .operand_count = step->operand_count,

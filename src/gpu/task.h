@@ -9,6 +9,7 @@ typedef struct rn_gpu_task {
     struct rn_gpu_task *rival; /* another way to do the same, until tuning has chosen */
     uint32_t extents[3];       /* in teams if the program has them, else in groups */
     bool may_fault;            /* the queue's fault flag follows the step's operands */
+    bool spreads;
     int local_bytes;
     rn_image_operand image;
     int argument_count;

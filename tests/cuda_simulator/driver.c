@@ -270,7 +270,7 @@ int cuModuleGetFunction(void **function, void *module, const char *name)
 
 int cuFuncGetAttribute(int *value, int attribute, void *function)
 {
-    *value = MAX_BLOCK_SIZE;
+    *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? MAX_BLOCK_SIZE : 0;
     return 0;
 }
 

@@ -400,7 +400,6 @@ def squeeze_excite(g):
 @case("squeeze", "excite")
 def squeeze_excite_by_matmuls(g):
     """Each layer's epilogue has an input that differs from image to image."""
-    g.may_hide_extents = False  # a batch of any size would be too much for the simulator
     channels, hidden = g.pick(12, 36), g.pick(12, 33)
     x = g.input([2, g.pick(9, 130), channels], "float16")
     y = dense(g, g.ReduceMean(x, [1], keepdims=0), hidden)

@@ -20,6 +20,7 @@
     X(CU_EVENT_DISABLE_TIMING, 2)                                \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                \
+    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                    \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
     X(CU_MEMORYTYPE_HOST, 1)                                     \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \

@@ -12,9 +12,12 @@
 #define OVERLAP_DRIVER_VERSION 12030
 #define OVERLAP_CAPABILITY 90
 
+#define SPREADING_MARGIN 2048 /* bytes, for what the driver reserves and rounds */
+
 struct rn_gpu_kernel {
     CUmodule module;
     CUfunction function;
+    int static_bytes; /* of its SHARED arrays */
 };
 
 rn_status rn_cuda_check(const rn_cuda_api *api, CUresult result, const char *call)
@@ -158,6 +161,18 @@ static rn_status wait_for_stream(rn_gpu_queue *base)
     return status;
 }
 
+/* A launch that starts early puts its groups wherever there is room, often several on a unit that
+ * happens to be idle, and then runs on half of the card. Asking for more than half of a unit's
+ * shared memory keeps them apart. Smaller launches gain more by leaving room for other branches. */
+static int spreading_bytes(const rn_gpu_caps *caps, const rn_dispatch *dispatch)
+{
+    int64_t groups = (int64_t)dispatch->groups[0] * dispatch->groups[1] * dispatch->groups[2];
+    if (!dispatch->spreads || groups > caps->compute_units || 2 * groups <= caps->compute_units)
+        return dispatch->local_bytes;
+    int over_half = caps->dynamic_local_bytes / 2 + SPREADING_MARGIN;
+    return (int)rn_max_i64(dispatch->local_bytes, over_half - dispatch->kernel->static_bytes);
+}
+
 /* In a graph, a kernel may start once the one before it has, and waits for that one to end in
  * WAIT_FOR_INPUTS. Each waits in turn before it ends, so the wait covers all earlier kernels too.
  */
@@ -178,12 +193,8 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
     bool overlaps = queue->recording && queue->follows_kernel &&
                     cuda->gpu.caps.ptx_level >= OVERLAP_CAPABILITY &&
                     cuda->driver_version >= OVERLAP_DRIVER_VERSION;
+    int local_bytes = overlaps ? spreading_bytes(&cuda->gpu.caps, dispatch) : dispatch->local_bytes;
     queue->follows_kernel = queue->has_computed = true;
-
-    if (dispatch->local_bytes > cuda->gpu.caps.local_bytes)
-        RN_TRY(RN_CUDA_CALL(cuda, cuFuncSetAttribute, dispatch->kernel->function,
-                            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                            dispatch->local_bytes));
 
     CUlaunchConfig config = {
         .gridDimX = dispatch->groups[0],
@@ -192,7 +203,7 @@ static rn_status launch(rn_gpu_queue *base, const rn_dispatch *dispatch)
         .blockDimX = (unsigned)dispatch->group_size,
         .blockDimY = 1,
         .blockDimZ = 1,
-        .sharedMemBytes = (unsigned)dispatch->local_bytes,
+        .sharedMemBytes = (unsigned)local_bytes,
         .hStream = queue->stream,
         .attrs = &overlap,
         .numAttrs = overlaps,
@@ -213,6 +224,16 @@ static void unload(rn_gpu *gpu, rn_gpu_kernel *kernel)
     free(kernel);
 }
 
+/* Launches may then ask for any amount that the card has. */
+static rn_status allow_all_shared_memory(const rn_cuda *cuda, rn_gpu_kernel *kernel)
+{
+    RN_TRY(RN_CUDA_CALL(cuda, cuFuncGetAttribute, &kernel->static_bytes,
+                        CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel->function));
+    return RN_CUDA_CALL(cuda, cuFuncSetAttribute, kernel->function,
+                        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                        cuda->gpu.caps.dynamic_local_bytes - kernel->static_bytes);
+}
+
 static rn_status load(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_kernel **out)
 {
     const rn_cuda *cuda = (rn_cuda *)gpu;
@@ -222,6 +243,8 @@ static rn_status load(rn_gpu *gpu, rn_bytes binary, const char *name, rn_gpu_ker
     rn_status status = RN_CUDA_CALL(cuda, cuModuleLoadData, &kernel->module, binary.data);
     if (status == RN_OK)
         status = RN_CUDA_CALL(cuda, cuModuleGetFunction, &kernel->function, kernel->module, name);
+    if (status == RN_OK)
+        status = allow_all_shared_memory(cuda, kernel);
     if (status == RN_OK)
         *out = kernel;
     else

@@ -228,6 +228,7 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "mma_attention", rn_kernel_mma_attention);
+    launch.spreads = true;
     rn_launch_constant(&launch, "RANK", heads.rank);
     rn_launch_list(&launch, "DIMS", heads.dims, heads.rank, RN_BIND_EXTENT);
     rn_launch_extent(&launch, "QUERIES", scores.m);

@@ -27,6 +27,8 @@ typedef struct {
 static void declare_product(rn_launch *launch, const rn_mma_product *product)
 {
     rn_mma_declare_input(launch, product);
+    /* With a tile of rows or less, time goes to reading weights, which a second group speeds up. */
+    launch->spreads = product->images * rn_mma_pixels(product) > RN_MMA_TILE_ROWS;
     rn_launch_constant(launch, "IDENTITY_PRODUCT", product->part_count == 0);
     rn_mma_declare_weights(launch, "weights", "bias", product, rn_plain_weight_layout(product));
 }

@@ -241,6 +241,7 @@ rn_status rn_plan_for_warpgroups(rn_draft *draft, const rn_mma_product *product,
 
     rn_launch launch;
     rn_launch_begin(&launch, draft, "wgmma_conv", rn_kernel_wgmma_conv);
+    launch.spreads = true;
     rn_mma_declare_input(&launch, &read);
     rn_mma_declare_weights(&launch, "weights", "bias", product, layout);
     rn_launch_constant(&launch, "TAPS_IN_ONE_PIECE", has_taps_in_one_piece(&read));

@@ -16,9 +16,13 @@
 #define SLICE 32       /* channels of a tile */
 #define CHUNK 128      /* pixels of a tile */
 
-/* Every group repeats a part of the products. That pays while launches are what takes the time. */
+/* Every group reads all of an image's shares, and a slice of the weights. That pays if they are few
+ * beside its pixels, and up to a point while launches are what takes the time. */
+#define FEW_READS 1536
+#define MAX_READS 24576
 #define MAX_GROUPS_PER_UNIT 4
-#define MAX_SHARES 16384 /* that a group adds up */
+
+#define MAX_IMAGES 8192 /* a size class that fits in the grid */
 #define MAX_MAP_INPUTS 6
 
 typedef struct {
@@ -79,9 +83,10 @@ static bool pays(const rn_draft *draft, const block *b)
 {
     int64_t tiles =
         rn_ceil_div(rn_size_class(draft, b->pixels), CHUNK) * rn_ceil_div(b->channels, SLICE);
-    return b->hidden <= GROUP_SIZE && tiles * b->hidden <= MAX_SHARES &&
-           rn_size_class(draft, b->images) * tiles <=
-               (int64_t)MAX_GROUPS_PER_UNIT * rn_caps(draft)->compute_units;
+    bool is_small = rn_size_class(draft, b->images) * tiles <=
+                    (int64_t)MAX_GROUPS_PER_UNIT * rn_caps(draft)->compute_units;
+    return b->hidden <= GROUP_SIZE && b->images <= MAX_IMAGES &&
+           (tiles + SLICE) * b->hidden <= (is_small ? MAX_READS : FEW_READS);
 }
 
 static bool find_block(const rn_draft *draft, const rn_node *map, block *b)

@@ -102,12 +102,11 @@ class Graph:
         self._inputs = {}  # each with the function that draws its data
         self._free = {}
         self._tensors = []
-        self.may_hide_extents = True
         outputs = cases[name](self)
         self.outputs = [outputs] if isinstance(outputs, Tensor) else list(dict.fromkeys(outputs))
 
         # Where a model leaves its extents open, kernels take them as arguments.
-        self._hides_extents = self.chance(0.25) and self.may_hide_extents
+        self._hides_extents = self.chance(0.25)
 
     # ---- Random choices ----
 
