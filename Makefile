@@ -46,6 +46,7 @@ test-full: test test-sanitize test-threads
 	scripts/install-packages cross
 	$(PIP) install -r requirements-full.txt
 	$(PYTEST) -m slow
+	bench/size.sh aarch64
 
 # For a Mac. Elsewhere it runs on the test double.
 test-metal: dev
