@@ -14,6 +14,14 @@ option(RUNNEL_WITH_CUDA "Include the CUDA driver" ON)
 option(RUNNEL_WITH_METAL "Include the Metal driver" ON)
 option(RUNNEL_WITH_OPENCL "Include the OpenCL driver" ON)
 
+# Shapes are held by value, so this is the one limit that only a build can change.
+set(RUNNEL_MAX_RANK 12 CACHE STRING "The most axes that a tensor may have, from 12 to 16")
+if(NOT RUNNEL_MAX_RANK MATCHES "^1[2-6]$")
+  message(FATAL_ERROR "RUNNEL_MAX_RANK must be from 12 to 16, not '${RUNNEL_MAX_RANK}'")
+elseif(NOT RUNNEL_MAX_RANK EQUAL 12)
+  add_compile_definitions(RN_MAX_RANK=${RUNNEL_MAX_RANK})
+endif()
+
 # Each format has a switch, RUNNEL_WITH_<NAME>, and an importer in src/import/<name>.
 set(formats ONNX TFLITE TENSORFLOW NNEF)
 set(absent_formats "")

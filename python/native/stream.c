@@ -14,7 +14,7 @@ typedef struct {
     held_tensor *bound_inputs, *bound_outputs;
 } stream_object;
 
-#define MAX_RANK 16
+#define MAX_RANK 17 /* the most that a build allows, and an axis of lanes */
 
 /* ---- Tensors ---- */
 

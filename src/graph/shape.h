@@ -4,7 +4,7 @@
 
 #include "base/common.h"
 
-/* Shapes are held by value, so this is the one limit that only a build can change. */
+/* The build's RUNNEL_MAX_RANK may raise it. */
 #ifndef RN_MAX_RANK
 #define RN_MAX_RANK 12
 #endif

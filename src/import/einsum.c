@@ -13,9 +13,8 @@
 
 /* A label is a number below 64: first the axes of an ellipsis, aligned at its end, then the
  * upper-case letters, then the lower-case ones. An implicit result has them in that order. */
-enum { LETTERS = 26, FIRST_LETTER = RN_MAX_RANK, LABEL_COUNT = FIRST_LETTER + 2 * LETTERS };
-_Static_assert(LABEL_COUNT <= 64, "a label_set has a bit for each label");
-typedef uint64_t label_set;
+enum { LETTERS = 26, LABEL_COUNT = 64, FIRST_LETTER = LABEL_COUNT - 2 * LETTERS };
+typedef uint64_t label_set; /* has a bit for each label */
 
 typedef struct {
     int count;
@@ -78,6 +77,8 @@ static labels parse_term(rn_builder *b, const char *text, size_t length, int ell
     labels list = {0};
     for (size_t i = 0; i < length; i++) {
         if (!strncmp(text + i, "...", 3)) {
+            rn_require(b, ellipsis_rank <= FIRST_LETTER, "an ellipsis has more than %d axes",
+                       FIRST_LETTER);
             for (int k = ellipsis_rank; k > 0; k--)
                 push(b, &list, FIRST_LETTER - k);
             i += 2;

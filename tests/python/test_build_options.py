@@ -7,8 +7,11 @@ import nnef_models
 import numpy as np
 import pytest
 from small_models import one_node
+from suite.graph import Graph as OnnxGraph
 from tensorflow_suite.writer import Graph
 from tflite_suite.writer import Model
+
+import runnel
 
 pytestmark = pytest.mark.slow
 
@@ -60,3 +63,23 @@ def test_without(absent, tmp_path):
         for device in usable:
             [y] = builds.outputs(command, *negation(part), tmp_path, "--device", device).values()
             assert y.tolist() == [-1, 2, -3]
+
+
+def test_a_build_can_raise_the_rank(tmp_path):
+    def many_axes(g):
+        x, addend = g.input([2] * 16), g.input([2, 1] * 8)
+        return g.ReduceSum(g.Add(g.Transpose(x), addend), [0, 7, 15])
+
+    graph = OnnxGraph("many_axes", 0, {"many_axes": many_axes})
+    model, inputs = graph.model().SerializeToString(), next(graph.runs())
+    with pytest.raises(runnel.Error, match="12"):
+        runnel.Session(model, "cpu").run(inputs)
+
+    x, addend = inputs.values()
+    command = [builds.build("release", "rank", "CMAKE_BUILD_TYPE=Debug", "RUNNEL_MAX_RANK=16")]
+    for device in json.loads(builds.call(command, "devices", "--json").stdout):
+        if not device["problem"]:
+            [y] = builds.outputs(
+                command, model, inputs, tmp_path, "--device", device["name"]
+            ).values()
+            np.testing.assert_allclose(y, (x.T + addend).sum((0, 7, 15), keepdims=True), atol=1e-4)
