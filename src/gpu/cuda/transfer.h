@@ -13,8 +13,8 @@ void rn_cuda_staging_free(
     rn_cuda_queue *queue); /* also after a failure of the former, or without it */
 
 /* As in rn_driver. */
-rn_status rn_cuda_upload(rn_gpu_queue *queue, rn_span to, const void *from, size_t bytes);
-rn_status rn_cuda_download(rn_gpu_queue *queue, void *to, rn_span from, size_t bytes);
+rn_status rn_cuda_upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes);
+rn_status rn_cuda_download(rn_gpu_queue *base, void *to, rn_span from, size_t bytes);
 
 /* Follows each wait for the stream. Delivers the downloads, if the wait has `succeeded`. */
 void rn_cuda_end_transfers(rn_cuda_queue *queue, bool succeeded);
