@@ -42,12 +42,14 @@ def negation(part):
         "TFLITE TENSORFLOW NNEF CPU",
         "ONNX TENSORFLOW OPENCL",
         "CUDA METAL OPENCL",
+        "ONNX TFLITE TENSORFLOW METAL",
     ],
 )
 def test_without(absent, tmp_path):
     absent = absent.split()
     switches = [f"RUNNEL_WITH_{part}={'OFF' if part in absent else 'ON'}" for part in PARTS]
-    command = [builds.build("release", "parts", "CMAKE_BUILD_TYPE=Debug", *switches)]
+    folder = "-".join(["without", *absent]).lower()  # its own, since tests run side by side
+    command = [builds.build("release", folder, "CMAKE_BUILD_TYPE=Debug", *switches)]
 
     devices = json.loads(builds.call(command, "devices", "--json").stdout)
     problems = " ".join(device["problem"] or "" for device in devices)
