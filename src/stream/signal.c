@@ -35,13 +35,17 @@ rn_cursor rn_signal_cursor(const rn_signal *signal, const rn_moment *moment)
                        (int32_t)rn_clamp_i64(at.length - at.first, 0, count)};
 }
 
+/* How many of the taps from frame `first` on lie before frame `end`. */
+static int64_t taps_before(const rn_signal *signal, int64_t first, int64_t end)
+{
+    if (first + (signal->taps - 1) * signal->dilation < end)
+        return signal->taps;
+    return first < end ? rn_ceil_div(end - first, signal->dilation) : 0;
+}
+
 static float share_of(const rn_signal *signal, int64_t first, int64_t length)
 {
-    int64_t inside = 0;
-    for (int64_t tap = 0; tap < signal->taps; tap++) {
-        int64_t frame = first + tap * signal->dilation;
-        inside += frame >= 0 && frame < length;
-    }
+    int64_t inside = taps_before(signal, first, length) - taps_before(signal, first, 0);
     return inside > 0 ? (float)signal->taps / (float)inside : 0;
 }
 
