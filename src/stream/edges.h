@@ -4,8 +4,7 @@
 
 #include "graph/builder.h"
 
-/* Turns each such concat into a pad, unless its parts are too large to follow. The graph must be
- * tidied afterwards. */
-void rn_find_edge_pads(rn_builder *b, const rn_limits *limits);
+/* Turns each such concat into a pad. The graph must be tidied afterwards. */
+void rn_find_edge_pads(rn_builder *b);
 
 #endif

@@ -42,7 +42,7 @@ static void lower(rn_builder *b, void *context)
         if (rn_is_sequence(b->graph->outputs[i]) || rn_is_nothing(b->graph->outputs[i]))
             rn_refuse(b, "output '%s' is not a tensor",
                       p->source->model->values[main->outputs[i]].port.name);
-    rn_find_edge_pads(b, &p->source->model->limits);
+    rn_find_edge_pads(b);
     rn_graph_tidy(b);
 }
 

@@ -220,6 +220,42 @@ def test_edge_padding_spelled_as_a_concat(length):
     assert check(net, y, length=length).latency == 2
 
 
+def flat_and_back(net, frame):
+    wide = net.Expand(net.Reshape(frame, [1, 8]), [3, 8])
+    return net.Transpose(net.Reshape(wide, [3, 2, 4]), perm=[1, 0, 2])
+
+
+def flipped(net, x, axis):
+    return net.Slice(x, [-1], [-END], [axis], [-1])
+
+
+# From a frame of [2, time, 4] to repeats of it, and to what only has their shape.
+REPEATS = {
+    "tiled twice": lambda net, frame: net.Tile(net.Tile(frame, [1, 2, 1]), [1, 3, 1]),
+    "flattened": flat_and_back,
+    "flipped twice": lambda net, frame: flipped(net, flipped(net, frame, 2), 2),
+}
+LOOKALIKES = {
+    "flipped": lambda net, frame: flipped(net, frame, 2),
+    "transposed": lambda net, frame: net.Reshape(net.Transpose(frame), [2, 1, 4]),
+    "one channel": lambda net, frame: net.Expand(net.Slice(frame, [0], [1], [2]), [2, 1, 4]),
+    "interleaved": lambda net, frame: net.Reshape(net.Tile(frame, [3, 1, 1]), [2, 3, 4]),
+}
+
+
+@pytest.mark.parametrize("way", REPEATS | LOOKALIKES)
+def test_only_true_repeats_of_a_frame_are_edge_padding(way):
+    net = Net("fixed")
+    x = net.input(2, None, 4)
+    part = (REPEATS | LOOKALIKES)[way](net, net.Slice(x, [0], [1], [1]))
+    y = net.Concat(part, x, axis=1)
+    if way in REPEATS:
+        check(net, y)
+    else:
+        with pytest.raises(runnel.Error, match="cannot stream"):
+            net.stream(y)
+
+
 @pytest.mark.parametrize("length", [1, 2, 3, 37])
 @pytest.mark.parametrize("scale, pulse", [(2, 1), (3, 2), (4, 1)])
 def test_linear_interpolation_spelled_as_gathers(length, scale, pulse):

@@ -152,6 +152,8 @@ static rn_value *lower_mfcc(rn_builder *b, const rn_tf_node *n)
     rn_tf_require_rank(b, n->in[0], 3, "the spectrogram");
     int64_t bands = rn_attr_int(b, n->source, "filterbank_channel_count", 40);
     int64_t count = rn_attr_int(b, n->source, "dct_coefficient_count", 13);
+    rn_require(b, bands > 0 && count > 0,
+               "filterbank_channel_count and dct_coefficient_count must be positive");
     rn_value *filters = mel_filters(b, n, rn_dim(n->in[0], 2), bands);
     rn_value *energy = rn_matmul(b, rn_unary(b, RN_EXPR_SQRT, n->in[0]), filters, NULL, NULL);
     energy = rn_unary(b, RN_EXPR_LOG, rn_clamp(b, energy, least_energy, INFINITY));
