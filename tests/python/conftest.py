@@ -4,6 +4,7 @@ import os
 
 import metal_double
 import pytest
+import simulator
 
 import runnel
 
@@ -39,6 +40,26 @@ def metal_on_its_double(request, monkeypatch):
     monkeypatch.setenv("RUNNEL_METAL_LIBRARY", str(metal_double.PATH))
     yield
     assert metal_double.report() == ""
+
+
+@pytest.fixture(scope="module")
+def simulator_folder(tmp_path_factory):
+    """Where `simulated` leaves the sources of its kernels."""
+    return tmp_path_factory.mktemp("simulator")
+
+
+@pytest.fixture(scope="module")
+def simulated(simulator_folder):
+    """An executor of one process, in which "cuda" is tests/cuda_simulator."""
+    with simulator.start(simulator_folder) as process:
+        yield process
+
+
+@pytest.fixture
+def card():
+    """Skips a test unless "cuda" is a real device."""
+    if not any(device["name"].startswith("cuda") for device in runnel.devices()):
+        pytest.skip("needs a CUDA device")
 
 
 def pytest_generate_tests(metafunc):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import simulator
 from command_line import BUILD
 from small_models import one_node
 
@@ -59,12 +58,6 @@ def second_submit(device_name):
     return status, journal.value.decode()
 
 
-@pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
-        yield process
-
-
 def test_a_run_lies_between_the_callers_work_and_nothing_blocks(simulated):
     order = "mark theirs; hold own; launch own; mark own; hold theirs; "
     assert simulated.submit(second_submit, b"cuda").result() == (0, order)
@@ -75,9 +68,7 @@ def test_another_device_takes_no_stream(simulated):
 
 
 @pytest.mark.slow
-def test_a_thousand_fresh_tensors_on_a_side_stream_replay_one_graph():
-    if "cuda:0" not in [info["name"] for info in runnel.devices()]:
-        pytest.skip("needs a CUDA device")
+def test_a_thousand_fresh_tensors_on_a_side_stream_replay_one_graph(card):
     torch = pytest.importorskip("torch")
     count, runs, warm_up = 4096, 1000, 20
     library, session = negation(b"cuda", count)

@@ -4,7 +4,6 @@ import ctypes as c
 
 import numpy as np
 import pytest
-import simulator
 from small_models import one_node
 from suite.graph import Graph
 
@@ -52,12 +51,6 @@ def bytes_pinned_for_large_weights():
     return counter("pinned").value - before
 
 
-@pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
-        yield process
-
-
 @pytest.mark.parametrize("threads", [1, 3])
 def test_no_copy_blocks_from_the_third_run_on(simulated, threads):
     first, _, *later = simulated.submit(blocking_bytes_of_runs, threads).result()
@@ -66,12 +59,6 @@ def test_no_copy_blocks_from_the_third_run_on(simulated, threads):
 
 def test_weights_pin_no_memory(simulated):
     assert 0 < simulated.submit(bytes_pinned_for_large_weights).result() <= 2 * MEGABYTE
-
-
-@pytest.fixture
-def card():
-    if "cuda:0" not in [info["name"] for info in runnel.devices()]:
-        pytest.skip("needs a CUDA device")
 
 
 def test_copies_of_every_size_arrive(card):

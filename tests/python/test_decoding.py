@@ -10,7 +10,6 @@ import sys
 import numpy as np
 import onnx
 import pytest
-import simulator
 from command_line import BUILD
 from decoders import ROOM, VOCABULARY, Peer, decoder, pairs_of
 from onnx import helper, parser
@@ -194,9 +193,8 @@ def check_halves(device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", [check_kernels, check_halves])
-def test_on_the_cuda_simulator(check, tmp_path):
-    with simulator.start(tmp_path) as process:
-        process.submit(check, "cuda").result()
+def test_on_the_cuda_simulator(check, simulated):
+    simulated.submit(check, "cuda").result()
 
 
 def check_large_scores(device):
@@ -223,9 +221,8 @@ def test_scores_do_not_overflow_a_half_on_a_gpu(gpu):
 
 
 @pytest.mark.slow
-def test_the_matrix_unit_takes_attention_in_halves(tmp_path):
-    with simulator.start(tmp_path) as process:
-        assert process.submit(check_large_scores, "cuda").result() == ["mma_attention"]
+def test_the_matrix_unit_takes_attention_in_halves(simulated):
+    assert simulated.submit(check_large_scores, "cuda").result() == ["mma_attention"]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-import simulator
 from onnx import TensorProto, helper
 from onnx_models import make_graph, make_model
 
@@ -367,9 +366,8 @@ def check_layers(device):
 
 
 @pytest.mark.slow
-def test_on_simulator(tmp_path):
-    with simulator.start(tmp_path) as process:
-        process.submit(check_layers, "cuda").result()
+def test_on_simulator(simulated):
+    simulated.submit(check_layers, "cuda").result()
 
 
 if __name__ == "__main__":

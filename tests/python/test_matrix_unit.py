@@ -10,7 +10,6 @@ import re
 
 import numpy as np
 import pytest
-import simulator
 from onnx import TensorProto
 from suite import compare
 from suite.graph import Graph
@@ -439,36 +438,25 @@ def problem_of(name, seed, device, **options):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        usual = CARD_SEEDS if "card" in metafunc.fixturenames else 1
+        usual = CARD_SEEDS if "matrix_card" in metafunc.fixturenames else 1
         asked = metafunc.config.getoption("seeds") or str(usual)
         metafunc.parametrize("seed", range(*map(int, asked.split(":"))))
 
 
 @pytest.fixture
-def card():
+def matrix_card():
     for device in runnel.devices():
         if device["name"].startswith("cuda") and "(sm_7" not in device["description"]:
             return device["name"]
     pytest.skip("no NVIDIA card of compute capability 8.0 or later")
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("simulator")
-
-
-@pytest.fixture(scope="module")
-def simulated(folder):
-    with simulator.start(folder) as process:
-        yield process
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_on_card(card, name, seed):
-    assert not (problem := problem_of(name, seed, card)), problem
+def test_on_card(matrix_card, name, seed):
+    assert not (problem := problem_of(name, seed, matrix_card)), problem
 
 
-def test_replayed_branches_give_what_launches_in_a_row_do(card):
+def test_replayed_branches_give_what_launches_in_a_row_do(matrix_card):
     """There are more launches than one set of branches holds, and tensors share memory."""
 
     def branches(g):
@@ -479,7 +467,7 @@ def test_replayed_branches_give_what_launches_in_a_row_do(card):
         return x
 
     graph = Graph("branches", 0, {"branches": branches})
-    session = runnel.Session(graph.model().SerializeToString(), device=card, strict=True)
+    session = runnel.Session(graph.model().SerializeToString(), device=matrix_card, strict=True)
     inputs = next(graph.runs())
     first, *replayed = (next(iter(session.run(inputs).values())) for _ in range(50))
     assert first.std() > 0 and all(np.array_equal(first, result) for result in replayed)
@@ -525,14 +513,16 @@ def test_nan_stays_within_the_windows_that_hold_it(simulated):
     assert want.any() and np.array_equal(got, want)
 
 
-def test_many_rows_are_staged(simulated, folder):
+def test_many_rows_are_staged(simulated, simulator_folder):
     assert not simulated.submit(problem_of, "many_rows", 0, "cuda").result()
-    assert any("#define STAGED 1" in source.read_text() for source in folder.glob("*.cu"))
+    assert any("#define STAGED 1" in source.read_text() for source in simulator_folder.glob("*.cu"))
 
 
-def test_a_long_sum_is_split(simulated, folder):
+def test_a_long_sum_is_split(simulated, simulator_folder):
     assert not simulated.submit(problem_of, "long_sum_and_norm", 0, "cuda").result()
-    assert any(re.search("#define PARTS [2-9]", cu.read_text()) for cu in folder.glob("*.cu"))
+    assert any(
+        re.search("#define PARTS [2-9]", cu.read_text()) for cu in simulator_folder.glob("*.cu")
+    )
 
 
 def compilations_with_tuning(cache_dir):

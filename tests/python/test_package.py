@@ -308,9 +308,7 @@ def test_what_cannot_be_bound():
 
 
 @pytest.mark.slow
-def test_cuda_tensors_in_and_out():
-    if "cuda:0" not in [info["name"] for info in runnel.devices()]:
-        pytest.skip("needs a CUDA device")
+def test_cuda_tensors_in_and_out(card):
     torch = pytest.importorskip("torch")
     data = one_node("Neg", np.float32, ["rows", "columns"])
     session = runnel.Session(data, "cuda")

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import simulator
 from command_line import Command
 from onnx import TensorProto, helper
 from suite import blocks, compare
@@ -122,12 +121,6 @@ def test_on_gpu(gpu, case):
     kernels, bits = check_on_gpu(case, gpu)
     assert kernels == ["packed_matvec", "packed_matmul", "packed_matmul"]
     assert bits < BITS[case]
-
-
-@pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
-        yield process
 
 
 def test_floats_on_simulator(simulated):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import simulator
 from stream_suite import Net, assert_frames_equal
 from stream_suite.layers import convolve
 
@@ -50,12 +49,6 @@ def check(device, way, lanes=range(LANES)):
 WAYS = [("kept",), ("fresh",), ("shared",), ("kept", [2, 0, 3, 1])]
 
 
-@pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
-        yield process
-
-
 @pytest.mark.parametrize("way", WAYS, ids=str)
 def test_on_cpu(way):
     check("cpu", *way)
@@ -67,9 +60,7 @@ def test_on_simulator(simulated, way):
 
 
 @pytest.mark.parametrize("way", WAYS, ids=str)
-def test_on_card(way):
-    if "cuda:0" not in [info["name"] for info in runnel.devices()]:
-        pytest.skip("needs a CUDA device")
+def test_on_card(card, way):
     check("cuda", *way)
 
 

@@ -5,7 +5,6 @@ pytest tests/python/test_stream_rings.py --device opencl
 
 import numpy as np
 import pytest
-import simulator
 from stream_suite import Net, assert_frames_equal, joined
 from stream_suite.feeding import chunk_of
 from stream_suite.layers import Sequence, convolve, time_middle
@@ -208,17 +207,6 @@ def test_steps_that_touch_rings_are_tuned(gpu, tmp_path):
     assert stream.plan()["kernels_compiled"] > len(stream.plan()["steps"])
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("simulator")
-
-
-@pytest.fixture(scope="module")
-def simulated(folder):
-    with simulator.start(folder) as process:
-        yield process
-
-
 @pytest.mark.parametrize("name", quick("dilated_conv"))
 def test_halves_on_the_simulator(simulated, name):
     kernels = simulated.submit(check, name, "cuda", 3, SOME_LANES, precision="f16").result()
@@ -242,7 +230,7 @@ def check_many_lanes(columns):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("columns, mark", [(124, "STAGED 1"), (128, "TAPS_IN_ONE_PIECE 1")])
-def test_many_lanes_are_staged_from_the_ring(simulated, folder, columns, mark):
+def test_many_lanes_are_staged_from_the_ring(simulated, simulator_folder, columns, mark):
     assert "ring_read" not in simulated.submit(check_many_lanes, columns).result()
-    sources = [source.read_text() for source in folder.glob("*.cu")]
+    sources = [source.read_text() for source in simulator_folder.glob("*.cu")]
     assert any(f"#define {mark}" in text and "WINDOW_LOADS(x" in text for text in sources)

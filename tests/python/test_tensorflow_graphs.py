@@ -115,6 +115,14 @@ def test_wrong_graph(build, message):
         run(g, {"x": X})
 
 
+@pytest.mark.parametrize("count", ["filterbank_channel_count", "dct_coefficient_count"])
+def test_an_mfcc_of_nothing_is_refused(count):
+    g = Graph()
+    g.Mfcc(g.input("x"), 16000, **{count: 0})
+    with pytest.raises(runnel.Error, match=f"{count} .*must be positive"):
+        run(g, {"x": np.ones((1, 2, 9), np.float32)})
+
+
 # ---- Control flow ----
 
 

@@ -6,7 +6,6 @@ import os
 from unittest import mock
 
 import pytest
-import simulator
 from suite import compare
 from suite.graph import Graph
 from test_matrix_unit import channels_last, conv, image
@@ -133,21 +132,16 @@ def simulated_kernels(name, environment=(), **options):
 
 
 @pytest.fixture(scope="module")
-def simulate(tmp_path_factory):
-    with simulator.start(tmp_path_factory.mktemp("simulator")) as process:
-        yield lambda *case, **options: process.submit(simulated_kernels, *case, **options).result()
+def simulate(simulated):
+    return lambda *case, **options: simulated.submit(simulated_kernels, *case, **options).result()
 
 
-needs_card = pytest.mark.skipif(
-    not any(device["name"].startswith("cuda") for device in runnel.devices()),
-    reason="no NVIDIA card",
-)
 in_both_precisions = pytest.mark.parametrize(
     "options", [{}, {"precision": "f16"}], ids=["f32", "f16"]
 )
 
 
-@needs_card
+@pytest.mark.usefixtures("card")
 @in_both_precisions
 @pytest.mark.parametrize("name", CASES)
 def test_on_card(name, options):
@@ -157,7 +151,7 @@ def test_on_card(name, options):
         pytest.skip("the results are right, but a library did not take its node")
 
 
-@needs_card
+@pytest.mark.usefixtures("card")
 @in_both_precisions
 @pytest.mark.parametrize("libraries", [None, ["cudnn"]], ids=["own", "cudnn"])
 @pytest.mark.parametrize("bias", ["none", "scalar", "channels"])

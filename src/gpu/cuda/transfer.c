@@ -61,17 +61,13 @@ void rn_cuda_staging_free(rn_cuda_queue *queue)
     free(queue->staging);
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static void copy_block(void *context, size_t index, int thread)
 {
     (void)thread;
     const host_copy *copy = context;
     size_t first = index * BLOCK_BYTES;
-    memcpy(copy->to + first, copy->from + first, smaller(BLOCK_BYTES, copy->bytes - first));
+    size_t bytes = (size_t)rn_min_i64(BLOCK_BYTES, (int64_t)(copy->bytes - first));
+    memcpy(copy->to + first, copy->from + first, bytes);
 }
 
 static void copy_on_host(rn_cuda_queue *queue, host_copy copy)
@@ -107,7 +103,7 @@ rn_status rn_cuda_upload(rn_gpu_queue *base, rn_span to, const void *from, size_
         return RN_CUDA_CALL(queue->cuda, cuMemcpyHtoDAsync_v2, rn_cuda_address(to), from, bytes,
                             queue->stream);
     for (size_t done = 0; done < bytes; done += PIECE_BYTES) {
-        size_t piece = smaller(PIECE_BYTES, bytes - done);
+        size_t piece = (size_t)rn_min_i64(PIECE_BYTES, (int64_t)(bytes - done));
         copy_on_host(queue, (host_copy){staged + done, (const char *)from + done, piece});
         RN_TRY(RN_CUDA_CALL(queue->cuda, cuMemcpyHtoDAsync_v2, rn_cuda_address(to) + done,
                             staged + done, piece, queue->stream));

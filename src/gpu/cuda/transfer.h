@@ -9,8 +9,9 @@
 #include "gpu/cuda/cuda.h"
 
 rn_status rn_cuda_staging_init(rn_cuda_queue *queue);
-void rn_cuda_staging_free(
-    rn_cuda_queue *queue); /* also after a failure of the former, or without it */
+
+/* Also after rn_cuda_staging_init has failed, or without it. */
+void rn_cuda_staging_free(rn_cuda_queue *queue);
 
 /* As in rn_driver. */
 rn_status rn_cuda_upload(rn_gpu_queue *base, rn_span to, const void *from, size_t bytes);

@@ -23,7 +23,6 @@
 #define MAX_GROUPS_PER_UNIT 4
 
 #define MAX_IMAGES 8192 /* a size class that fits in the grid */
-#define MAX_MAP_INPUTS 6
 
 typedef struct {
     const rn_node *node;
@@ -79,10 +78,14 @@ static bool measure(block *b)
            rn_shape_equal(&b->scales->shape, &b->mean->out[0]->shape);
 }
 
+static int64_t tile_count(int64_t pixels, int64_t channels)
+{
+    return rn_ceil_div(pixels, CHUNK) * rn_ceil_div(channels, SLICE);
+}
+
 static bool pays(const rn_draft *draft, const block *b)
 {
-    int64_t tiles =
-        rn_ceil_div(rn_size_class(draft, b->pixels), CHUNK) * rn_ceil_div(b->channels, SLICE);
+    int64_t tiles = tile_count(rn_size_class(draft, b->pixels), b->channels);
     bool is_small = rn_size_class(draft, b->images) * tiles <=
                     (int64_t)MAX_GROUPS_PER_UNIT * rn_caps(draft)->compute_units;
     return b->hidden <= GROUP_SIZE && b->images <= MAX_IMAGES &&
@@ -91,7 +94,7 @@ static bool pays(const rn_draft *draft, const block *b)
 
 static bool find_block(const rn_draft *draft, const rn_node *map, block *b)
 {
-    for (int i = 0; i < map->in_count && map->in_count <= MAX_MAP_INPUTS; i++) {
+    for (int i = 0; i < map->in_count && map->in_count <= RN_MAX_CLAIMED_INPUTS; i++) {
         b->scales = map->in[i];
         if (!find_layer(draft, b->scales, &b->second) ||
             !find_layer(draft, b->second.node->in[0], &b->first))
@@ -231,7 +234,7 @@ static rn_status plan(rn_draft *draft, const rn_node *node)
     bool found = find_block(draft, node, &b);
     assert(found); /* `suits` has found it too */
     (void)found;
-    int64_t tiles = rn_ceil_div(b.pixels, CHUNK) * rn_ceil_div(b.channels, SLICE);
+    int64_t tiles = tile_count(b.pixels, b.channels);
     rn_value *shares = rn_draft_temporary(draft, RN_F32, RN_SHAPE(b.images, tiles, b.hidden));
     RN_TRY(draft->status);
     RN_TRY(plan_squeeze(draft, &b, shares));

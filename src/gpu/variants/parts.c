@@ -24,8 +24,7 @@ void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, r
 
 bool rn_can_claim(const rn_draft *draft, const rn_node *node)
 {
-    enum { MAX_INPUTS = 6 };
-    bool fits = node->in_count <= MAX_INPUTS && rn_count(node->out[0]) > 0 &&
+    bool fits = node->in_count <= RN_MAX_CLAIMED_INPUTS && rn_count(node->out[0]) > 0 &&
                 rn_expression_check(rn_caps(draft), &node->expr) == RN_OK;
     for (int i = 0; fits && i < node->in_count; i++)
         fits = !node->in[i] || rn_check_kernel_type(rn_caps(draft), node->in[i]->type) == RN_OK;

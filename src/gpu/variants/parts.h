@@ -10,6 +10,9 @@
 /* Declares `value` unless it is NULL, and defines `flag` as whether it did. */
 void rn_launch_optional(rn_launch *launch, const char *name, const char *flag, rn_value *value);
 
+/* Of each node, where one launch serves several. */
+#define RN_MAX_CLAIMED_INPUTS 6
+
 /* Whether taking on the node's expression leaves a launch within the device's means. */
 bool rn_can_claim(const rn_draft *draft, const rn_node *node);
 
