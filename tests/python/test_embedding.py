@@ -152,6 +152,12 @@ def test_threads_share_another_device(name, device, tmp_path):
     SCRIPTS[name]().play(tmp_path, "threads", device=device)
 
 
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_threads_share_a_card(card, name, precision, tmp_path):
+    SCRIPTS[name]().play(tmp_path, "threads", device="cuda", options=[f"precision={precision}"])
+
+
 # ---- Endurance ----
 
 
@@ -181,9 +187,24 @@ def test_memory_stays_flat_on_a_gpu(on, tmp_path):
     assert_flat(SCRIPTS["state"](), tmp_path, "player", 1_000, **on("cuda"))
 
 
+@slow
+def test_a_million_steps_on_a_card(card, tmp_path):
+    assert_flat(scripts.one_step_filter(), tmp_path, "step", 1_000_000, "cuda")
+
+
+@slow
+@pytest.mark.parametrize("name", ["state", "convolutions", "stream"])
+def test_ten_thousand_cycles_on_a_card(card, name, tmp_path):
+    assert_flat(SCRIPTS[name](), tmp_path, "player", 10_000, "cuda")
+
+
 # ---- Unloading ----
 
 
 @pytest.mark.parametrize("device", quick("cpu", among=["cpu", "opencl"]))
 def test_the_library_can_be_unloaded(device, tmp_path):
     SCRIPTS["convolutions"]().play(tmp_path, "unload", BUILD / "librunnel.so", device=device)
+
+
+def test_the_library_can_be_unloaded_after_using_a_card(card, tmp_path):
+    SCRIPTS["convolutions"]().play(tmp_path, "unload", BUILD / "librunnel.so", device="cuda")
