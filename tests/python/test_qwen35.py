@@ -1,14 +1,12 @@
 """A small Qwen3.5 with random weights, exported by onnxruntime-genai's model builder, against
 transformers. Three of its four layers are gated delta, with three value heads to a key head."""
 
-import shutil
 import subprocess
 import sys
 from collections import Counter
 
 import numpy as np
 import pytest
-import simulator
 
 import runnel
 
@@ -135,7 +133,5 @@ def test_logits_on_gpu(qwen, gpu):
     check_logits(qwen, gpu, keeps_state=True)
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="the simulator needs g++")
-def test_logits_on_simulator(qwen, tmp_path):
-    with simulator.start(tmp_path) as process:
-        process.submit(check_logits, qwen, "cuda", keeps_state=True).result()
+def test_logits_on_simulator(qwen, simulated):
+    simulated.submit(check_logits, qwen, "cuda", keeps_state=True).result()
